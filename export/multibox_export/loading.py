@@ -1,0 +1,41 @@
+"""Opening any of the three kinds of model as a backend."""
+
+from os import PathLike
+from pathlib import Path
+
+from multibox import Backend
+from multibox.backends.selection import check_backend, has_cuda_pipeline, open_backend
+from multibox.devices import thread_count
+from multibox.extras import require
+from multibox.model_files import model_kind, read_checkpoint_spec
+
+
+def open_model(
+    model: str | PathLike[str], backend: str | None = None, device: str | None = None, threads: int | None = None
+) -> Backend:
+    """A backend to hand to `Detector`. The options are `Detector`'s. torch is imported only for a checkpoint."""
+    path = Path(model)
+    if model_kind(path) != "checkpoint":
+        return open_backend(path, backend, device, threads)
+    check_backend("checkpoint", backend)
+    thread_count(threads)
+    read_checkpoint_spec(path)  # a bad file is refused before torch's slow import
+    require_training()
+    from multibox_train.checkpoints import load_checkpoint
+    from multibox_train.torch_backend import TorchBackend, torch_device
+    from multibox_train.torch_executor import open_on_gpu
+
+    target, network = torch_device(device), load_checkpoint(path)
+    if target.type == "cuda" and has_cuda_pipeline():
+        return open_on_gpu(network, target)
+    return TorchBackend(network.to(target), threads)
+
+
+def open_reference(model: Path, threads: int | None = None) -> Backend:
+    """The plainest way to run a model: on the CPU, unless it is an engine."""
+    return open_model(model, device=None if model_kind(model) == "engine" else "cpu", threads=threads)
+
+
+def require_training() -> None:
+    for module in ("torch", "torchvision", "timm"):
+        require(module, "train")

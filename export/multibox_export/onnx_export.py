@@ -1,0 +1,81 @@
+"""From a checkpoint to one self-contained ONNX file that is known to agree with it."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import onnx
+import torch
+
+from multibox import ParityError
+from multibox.backends.onnx_runtime import OnnxRuntimeBackend
+from multibox.extras import require
+from multibox.model_files import check_output_name
+from multibox.outputs import check_writable, replacing
+from multibox.spec import INPUT_NAME, OUTPUT_NAMES
+from multibox_export.parity import ParityReport, compare
+from multibox_train.checkpoints import load_checkpoint
+from multibox_train.models.network import Network
+from multibox_train.torch_backend import TorchBackend
+
+OPSET, IR_VERSION = 18, 8  # those of ONNX 1.13; TensorRT 10.3 reads up to ONNX 1.16's
+
+
+def export_onnx(checkpoint: Path, out: Path) -> ParityReport:
+    """Write `out`, but only if ONNX Runtime gets PyTorch's answers from it."""
+    network = load_checkpoint(checkpoint)
+    check_output_name(out, "onnx")
+    check_writable(out)
+    require("onnxruntime", "cpu")
+    content = to_onnx(network).SerializeToString()
+    with replacing(out) as draft:
+        draft.write_bytes(content)
+        with closing(OnnxRuntimeBackend(draft)) as exported:
+            report = compare(TorchBackend(network), exported)
+        if failed := report.first_difference:
+            raise ParityError(
+                f"The export of {checkpoint} differs from PyTorch at {failed.name} ({failed.detail}), so {out} was "
+                "not written. Check the weights for NaN, or upgrade torch and onnxruntime."
+            )
+    return report
+
+
+def to_onnx(network: Network) -> onnx.ModelProto:
+    require("onnxscript", "train")
+    example = torch.zeros((2, *network.spec.tensor_shapes[INPUT_NAME]), dtype=torch.uint8)  # a batch of 1 stays fixed
+    with _quiet_exporter():
+        program = torch.onnx.export(
+            network,
+            (example,),
+            input_names=[INPUT_NAME],
+            output_names=list(OUTPUT_NAMES),
+            dynamic_shapes=({0: "batch"},),
+            opset_version=OPSET,
+            dynamo=True,
+            verbose=False,
+        )
+    model: onnx.ModelProto = program.model_proto  # type: ignore[union-attr]
+    graph = model.graph
+    # The exporter's notes hold stack traces, with this computer's paths.
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
+        part.ClearField("metadata_props")
+    model.ir_version = IR_VERSION
+    onnx.helper.set_model_props(model, network.spec.to_metadata())
+    onnx.checker.check_model(model)
+    return model
+
+
+@contextmanager
+def _quiet_exporter() -> Iterator[None]:
+    """Its warnings concern torch's internals, and the parity check is the judge of the result."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logger.setLevel(level)

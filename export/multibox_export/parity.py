@@ -1,0 +1,128 @@
+"""Comparing two forms of one model, stage by stage."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import msgspec
+import numpy as np
+
+from multibox import Backend, Detector, ImageError, ModelSpec
+from multibox.arrays import Floats, Pixels
+from multibox.frames import HostFrame, as_frame
+from multibox.host_pipeline import batched
+from multibox.postprocess import Thresholds, placed_boxes, to_source
+from multibox.preprocess import Placement, preprocess
+from multibox.priors import make_priors
+from multibox_export.pairing import BOX_TOLERANCE, SCORE_TOLERANCE, Answer, Pairing, pair_detections
+
+OFFSET_TOLERANCE = 1e-4  # of the reference's range
+WANTED_CANDIDATES = 20  # an image's threshold is lowered until this many scores pass
+BATCH = 3  # more than one, to exercise the batch axis
+GENERATED_SIZES = ((640, 480), (333, 500), (1280, 720), (200, 150))
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    equal: bool
+    detail: str
+
+
+@dataclass(frozen=True)
+class ParityReport:
+    """`detections` counts the pairs that were compared, at score thresholds down to `lowest_score`."""
+
+    stages: list[Stage]
+    images: int = 0
+    detections: int = 0
+    lowest_score: float | None = None
+
+    @property
+    def first_difference(self) -> Stage | None:
+        return next((stage for stage in self.stages if not stage.equal), None)
+
+
+def compare(reference: Backend, candidate: Backend, images: Iterable[Any] | None = None) -> ParityReport:
+    """Compare the specs, the raw tensors, then the detections, on paths or BGR arrays, or else on generated images."""
+    stages = _compare_specs(reference.spec, candidate.spec)
+    if not all(stage.equal for stage in stages):
+        return ParityReport(stages)
+    backends, spec = (reference, candidate), reference.spec
+    errors, pairings, thresholds = [], [], []
+    for frames in batched(map(_on_host, generated_images() if images is None else images), BATCH):
+        prepared = [preprocess(frame, spec) for frame in frames]
+        outputs = [backend.infer(np.stack([one.image for one in prepared])) for backend in backends]
+        (offsets, scores), (other_offsets, other_scores) = outputs
+        with np.errstate(invalid="ignore"):  # NaN is reported as a difference
+            offset_error = np.abs(offsets - other_offsets).max() / max(np.ptp(offsets), 1e-6)
+            errors.append((offset_error, np.abs(scores - other_scores).max()))
+        for index, (frame, one) in enumerate(zip(frames, prepared, strict=True)):
+            thresholds.append(Thresholds(_revealing_threshold(scores[index], spec), spec.iou_threshold))
+            first, second = (
+                _answer(backend, frame, one.placement, output[0][index], output[1][index], thresholds[-1])
+                for backend, output in zip(backends, outputs, strict=True)
+            )
+            pairings.append(pair_detections(first, second, thresholds[-1], spec))
+    if not pairings:
+        raise ImageError("There are no images to compare on. Pass some, or leave them out for generated ones.")
+    offset_error, score_error = np.max(errors, axis=0).tolist()
+    stages += [
+        Stage("offsets", offset_error <= OFFSET_TOLERANCE, f"off by {offset_error:.1e} of their range, limit 1e-04"),
+        Stage("scores", score_error <= SCORE_TOLERANCE, f"off by {score_error:.1e}, limit {SCORE_TOLERANCE:.0e}"),
+        _summarise(pairings),
+    ]
+    return ParityReport(stages, len(pairings), sum(one.paired for one in pairings), min(thresholds).score)
+
+
+def generated_images() -> Iterator[Pixels]:
+    """Colourful blobs at several scales: swapped channels or axes cannot hide in them."""
+    rng = np.random.default_rng(0)
+    for size in GENERATED_SIZES:
+        layers = [cv2.resize(rng.uniform(-64, 64, (cells, cells, 3)), size) for cells in (4, 9, 31, 97)]
+        yield (128 + np.sum(layers, axis=0)).clip(0, 255).astype(np.uint8)
+
+
+def _on_host(image: Any) -> HostFrame:
+    frame = as_frame(image, bgr=True)
+    if not isinstance(frame, HostFrame):
+        raise ImageError("Models are compared on paths and NumPy arrays, not on GPU arrays.")
+    return frame
+
+
+def _compare_specs(reference: ModelSpec, candidate: ModelSpec) -> list[Stage]:
+    first, second = msgspec.structs.asdict(reference), msgspec.structs.asdict(candidate)
+    changed = [
+        f"{key}: {first[key]} and {second[key]}" for key in first if key != "priors" and first[key] != second[key]
+    ]
+    same_priors = reference.priors == candidate.priors
+    return [
+        Stage("spec", not changed, "; ".join(changed) or "identical"),
+        Stage(
+            "priors", same_priors, f"{reference.prior_count:,} identical" if same_priors else "sizes or grids differ"
+        ),
+    ]
+
+
+def _revealing_threshold(scores: Floats, spec: ModelSpec) -> float:
+    rank = min(WANTED_CANDIDATES, scores.size)
+    return min(spec.score_threshold, 0.99 * float(np.partition(np.nan_to_num(scores).ravel(), -rank)[-rank]))
+
+
+def _answer(
+    backend: Backend, frame: HostFrame, placement: Placement, offsets: Floats, scores: Floats, thresholds: Thresholds
+) -> Answer:
+    """The detections come from a real `Detector`, so a backend's own pre- and post-processing is under test too."""
+    detector = Detector(backend, score=max(0.0, thresholds.score), color="bgr" if frame.bgr else "rgb")
+    boxes = placed_boxes(offsets, make_priors(backend.spec), backend.spec, placement)
+    return Answer(detector(frame.pixels), to_source(boxes, placement), scores)
+
+
+def _summarise(pairings: list[Pairing]) -> Stage:
+    paired, excused, different, _ = map(sum, zip(*pairings, strict=True))
+    box_error = max(one.box_error for one in pairings)
+    detail = f"{paired:,} paired, boxes off by {box_error:.1e} px, limit {BOX_TOLERANCE}"
+    detail += f"; {excused} at a threshold" if excused else ""
+    detail += f"; {different} with no partner" if different else ""
+    return Stage("detections", paired > 0 and not different, detail)

@@ -1,0 +1,37 @@
+"""The runtime that applications embed: frames in, detections out. It never imports torch."""
+
+from multibox.backends.protocol import Backend
+from multibox.detections import Detections
+from multibox.detector import Detector
+from multibox.drawing import draw
+from multibox.errors import (
+    DataError,
+    DeviceError,
+    ImageError,
+    MissingExtraError,
+    ModelError,
+    MultiboxError,
+    OptionError,
+    OutputError,
+    ParityError,
+)
+from multibox.nv12 import Nv12
+from multibox.spec import ModelSpec
+
+__all__ = [
+    "Backend",
+    "DataError",
+    "Detections",
+    "Detector",
+    "DeviceError",
+    "ImageError",
+    "MissingExtraError",
+    "ModelError",
+    "ModelSpec",
+    "MultiboxError",
+    "Nv12",
+    "OptionError",
+    "OutputError",
+    "ParityError",
+    "draw",
+]

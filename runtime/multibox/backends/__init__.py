@@ -1,0 +1,1 @@
+"""What executes a network: ONNX Runtime or TensorRT."""

@@ -1,0 +1,60 @@
+"""ONNX Runtime, on the CPU or through its CUDA provider, on host arrays."""
+
+from pathlib import Path
+from typing import Any
+
+from multibox.arrays import Floats, Pixels
+from multibox.devices import Gpu, thread_count
+from multibox.errors import DeviceError, OptionError
+from multibox.extras import install_command, is_installed, require
+from multibox.model_files import damaged, parse_onnx, read_model_bytes
+from multibox.spec import INPUT_NAME, OUTPUT_NAMES
+
+CUDA_PROVIDER = "CUDAExecutionProvider"
+
+
+def has_cuda_provider() -> bool:
+    return is_installed("onnxruntime") and CUDA_PROVIDER in require("onnxruntime", "gpu").get_available_providers()
+
+
+class OnnxRuntimeBackend:
+    def __init__(self, path: Path, gpu: Gpu | None = None, threads: int | None = None) -> None:
+        content = read_model_bytes(path)
+        self.spec = parse_onnx(content, path)[1]
+        self.name = "onnxruntime"
+        self.device = str(gpu or "cpu")
+        self.threads = None if gpu else thread_count(threads)
+        runtime = require("onnxruntime", "gpu" if gpu else "cpu")
+        runtime.disable_telemetry_events()
+        options = runtime.SessionOptions()
+        options.intra_op_num_threads = thread_count(threads)
+        options.log_severity_level = 4  # failures are raised, and need not be printed too
+        providers: list[Any] = ["CPUExecutionProvider"]
+        if gpu:
+            if not has_cuda_provider():
+                raise DeviceError(f"This ONNX Runtime has no CUDA provider. Replace it: {install_command('gpu')}")
+            runtime.preload_dlls()
+            providers.insert(0, (CUDA_PROVIDER, {"device_id": gpu.ordinal, "use_tf32": 0}))
+        try:
+            self._session = runtime.InferenceSession(content, options, providers=providers, enable_fallback=False)
+        except Exception as error:  # ONNX Runtime's errors share no base class
+            if gpu:
+                raise DeviceError(f"ONNX Runtime cannot start {path} on {gpu}: {error}") from error
+            raise damaged(path, "onnx", error) from error
+        if gpu and CUDA_PROVIDER not in self._session.get_providers():
+            raise DeviceError(
+                f"ONNX Runtime could not load its CUDA provider for {gpu}. Install the CUDA and cuDNN that it needs "
+                '(pip install "onnxruntime-gpu[cuda,cudnn]"), or pass device "cpu".'
+            )
+
+    def infer(self, images: Pixels) -> tuple[Floats, Floats]:
+        if (session := self._session) is None:
+            raise OptionError("This backend is closed. Open the model again.")
+        try:
+            offsets, scores = session.run(OUTPUT_NAMES, {INPUT_NAME: images})
+        except Exception as error:
+            raise DeviceError(f"ONNX Runtime failed on {self.device}: {error}") from error
+        return offsets, scores
+
+    def close(self) -> None:
+        self._session = None

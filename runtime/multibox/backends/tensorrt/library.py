@@ -1,0 +1,60 @@
+"""The installed TensorRT, and the errors that it reports only to its logger."""
+
+import logging
+from collections import deque
+from functools import cache
+from typing import Any, Literal
+
+from multibox.cuda.context import OUT_OF_MEMORY
+from multibox.errors import DeviceError, MissingExtraError, MultiboxError
+from multibox.extras import install_command, is_installed, require
+
+log = logging.getLogger("multibox")
+
+LibraryName = Literal["tensorrt", "tensorrt_rtx"]
+EXTRAS: dict[LibraryName, str] = {"tensorrt": "gpu", "tensorrt_rtx": "rtx"}
+OLDEST_TENSORRT = (10, 3)
+
+
+class Library:
+    def __init__(self, name: LibraryName) -> None:
+        self.name, self.is_rtx = name, name == "tensorrt_rtx"
+        self.api = api = require(name, EXTRAS[name])
+        self.version: str = api.__version__
+        if not self.is_rtx and tuple(map(int, self.version.split(".")[:2])) < OLDEST_TENSORRT:
+            raise MissingExtraError(f"TensorRT {self.version} is too old. Install 10.3 or later (JetPack 6.1).")
+        errors: deque[str] = deque(maxlen=8)
+
+        class Logger(api.ILogger):  # type: ignore[misc, name-defined]
+            def log(self, severity: Any, message: str) -> None:
+                if severity in (api.ILogger.ERROR, api.ILogger.INTERNAL_ERROR):
+                    errors.append(message.strip())
+                log.debug("TensorRT: %s", message)
+
+        self.logger, self.errors = Logger(), errors
+
+    def __str__(self) -> str:
+        return f"{'TensorRT-RTX' if self.is_rtx else 'TensorRT'} {self.version}"
+
+    def failure(self, kind: type[MultiboxError], action: str) -> MultiboxError:
+        """An error that quotes what TensorRT has logged since the last one."""
+        reason = " ".join(dict.fromkeys(self.errors)) or "it gave no reason"
+        self.errors.clear()
+        if "outofmemory" in reason.lower().replace(" ", ""):
+            return DeviceError(f"{OUT_OF_MEMORY} {self} says: {reason}")
+        return kind(f"{self} cannot {action}: {reason}")
+
+
+@cache  # TensorRT keeps the first logger that it is given for the life of the process
+def load_library(name: LibraryName) -> Library:
+    return Library(name)
+
+
+def installed_library() -> Library:
+    """TensorRT where it is installed, else TensorRT-RTX."""
+    for name in EXTRAS:
+        if is_installed(name):
+            return load_library(name)
+    raise MissingExtraError(
+        f"TensorRT is not installed. Install it: {install_command('gpu')}, or the rtx extra to build with no GPU."
+    )

@@ -1,0 +1,54 @@
+"""A GPU's primary context, the one that torch and TensorRT also use."""
+
+import threading
+from types import TracebackType
+from typing import Any
+
+from multibox.devices import Gpu
+from multibox.errors import DeviceError
+from multibox.extras import require
+
+OUT_OF_MEMORY = "The GPU is out of memory. Stop other work on it, or use a smaller batch or input size."
+CUDA_ERROR_OUT_OF_MEMORY = 2
+
+# Retained once and kept, as the CUDA runtime does: pycuda's detach leaves a primary context on the driver's stack.
+_retained: dict[int, Any] = {}
+_retaining = threading.Lock()
+
+
+class PrimaryContext:
+    """Inside `with`, the context is current on this thread, and pycuda's errors become `DeviceError`."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self.gpu = gpu
+        self.pycuda = require("pycuda.driver", "gpu")
+        try:
+            with _retaining:
+                if gpu.ordinal not in _retained:
+                    self.pycuda.init()
+                    _retained[gpu.ordinal] = self.pycuda.Device(gpu.ordinal).retain_primary_context()
+        except self.pycuda.Error as error:
+            raise self._translated(error) from error
+        self._context = _retained[gpu.ordinal]
+
+    def __enter__(self) -> None:
+        try:
+            self._context.push()
+        except self.pycuda.Error as error:
+            raise self._translated(error) from error
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._context.pop()
+        if isinstance(error, self.pycuda.Error):
+            raise self._translated(error) from error
+
+    def _translated(self, error: object) -> DeviceError:
+        out_of_memory = isinstance(error, self.pycuda.MemoryError)
+        return DeviceError(OUT_OF_MEMORY if out_of_memory else f"CUDA failed on {self.gpu}: {error}")
+
+
+def checked(result: tuple[Any, ...]) -> Any:
+    """The value from a cuda-bindings call, which returns (status, value) and never raises."""
+    if result[0]:
+        raise DeviceError(OUT_OF_MEMORY if result[0] == CUDA_ERROR_OUT_OF_MEMORY else f"CUDA failed: {result[0].name}.")
+    return result[1] if len(result) > 1 else None

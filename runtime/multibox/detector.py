@@ -1,0 +1,85 @@
+"""The object that applications hold."""
+
+import os
+from collections.abc import Iterable
+from numbers import Real
+from pathlib import Path
+from typing import Any, Literal
+
+from multibox.backends.protocol import Backend, Pipeline
+from multibox.backends.selection import open_backend
+from multibox.detections import Detections
+from multibox.errors import ModelError, OptionError
+from multibox.frames import as_frame
+from multibox.host_pipeline import HostPipeline
+from multibox.postprocess import Thresholds
+
+
+class Detector:
+    """Finds objects in frames. Any thread may call it; close it, or use `with`, to release its device.
+
+    model: an ONNX file, an engine, or an object with the `Backend` protocol, which the detector then owns.
+    backend: "tensorrt" or "onnxruntime". device: "cpu", "cuda" or "cuda:N". Left out, the fastest that works here.
+    threads: CPU threads for the network. score, iou: thresholds; the model's own unless given.
+    color: the channel order of array frames.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] | Backend,
+        *,
+        backend: str | None = None,
+        device: str | None = None,
+        threads: int | None = None,
+        score: float | None = None,
+        iou: float | None = None,
+        color: Literal["bgr", "rgb"] = "bgr",
+    ) -> None:
+        if str(color).lower() not in ("bgr", "rgb"):
+            raise OptionError(f"color is 'bgr' or 'rgb', not {color!r}.")
+        for name, value in (("score", score), ("iou", iou)):
+            if value is not None and not (isinstance(value, Real) and 0 <= value <= 1):
+                raise OptionError(f"{name} is a number from 0 to 1, not {value!r}.")
+        if isinstance(model, str | os.PathLike):
+            model = open_backend(Path(model), backend, device, threads)
+        elif not isinstance(model, Backend):
+            raise ModelError(f"A model is a path or a backend object, not a {type(model).__name__}.")
+        elif (backend, device, threads) != (None, None, None):
+            raise OptionError("A backend object has its own device and threads: set them where it is made.")
+        self.backend = model
+        self.spec = model.spec
+        self.thresholds = Thresholds(
+            float(self.spec.score_threshold if score is None else score),
+            float(self.spec.iou_threshold if iou is None else iou),
+        )
+        self._bgr = color.lower() == "bgr"
+        self._pipeline: Pipeline | None = model if isinstance(model, Pipeline) else HostPipeline(model)
+
+    def __call__(self, frame: Any) -> Detections:
+        """Detect in an [H,W,3] uint8 array on the host or the GPU, an `Nv12`, a path or a PIL image."""
+        return self._open_pipeline().detect((as_frame(frame, self._bgr),), self.thresholds)[0]
+
+    def batch(self, frames: Iterable[Any]) -> list[Detections]:
+        """Detect in any number of frames, of any mix of kinds and sizes."""
+        if isinstance(frames, str) or not isinstance(frames, Iterable) or getattr(frames, "ndim", 4) != 4:
+            raise OptionError("batch takes a list of frames or a [B,H,W,3] array. For one frame, call the detector.")
+        return self._open_pipeline().detect((as_frame(frame, self._bgr) for frame in frames), self.thresholds)
+
+    def time_stages(self, frames: Iterable[Any]) -> dict[str, float]:
+        """Detect once in these frames, and give each stage's milliseconds."""
+        return self._open_pipeline().time_stages([as_frame(frame, self._bgr) for frame in frames], self.thresholds)
+
+    def close(self) -> None:
+        self._pipeline = None
+        self.backend.close()
+
+    def __enter__(self) -> "Detector":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _open_pipeline(self) -> Pipeline:
+        if (pipeline := self._pipeline) is None:
+            raise OptionError("This Detector is closed. Make a new one.")
+        return pipeline

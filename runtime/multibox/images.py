@@ -1,0 +1,87 @@
+"""Image files: finding, reading and writing them."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import cv2
+import numpy as np
+
+from multibox.arrays import Pixels
+from multibox.errors import ImageError, OutputError
+from multibox.outputs import write_atomically
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+IMAGE_SUFFIXES = frozenset(
+    {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+)
+
+
+def files_under(folder: Path, suffixes: Iterable[str]) -> list[Path]:
+    """Files at any depth with one of these suffixes in any letter case, sorted. Hidden ones are left out."""
+    wanted = frozenset(suffixes)
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in wanted
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+        and not path.is_dir()
+    )
+
+
+def find_images(sources: Iterable[str | Path]) -> list[Path]:
+    """Each named file, and the images under each named folder."""
+    found = []
+    for source in map(Path, sources):
+        if not source.exists():
+            raise ImageError(f"{source} does not exist. Name an image or a folder of images.")
+        images = files_under(source, IMAGE_SUFFIXES) if source.is_dir() else [source]
+        if not images:
+            raise ImageError(f"{source} holds no images ({', '.join(sorted(IMAGE_SUFFIXES))}).")
+        found += images
+    return found
+
+
+def read_rgb(path: Path) -> Pixels:
+    """[H,W,3] RGB, upright as its EXIF orientation says."""
+    from PIL import Image  # unlike OpenCV, Pillow refuses a truncated file instead of padding it with grey
+
+    with _decoding(path), Image.open(path) as image:
+        return pil_to_rgb(image)
+
+
+def pil_to_rgb(image: "Image") -> Pixels:
+    from PIL import ExifTags, ImageOps
+
+    with _decoding(getattr(image, "filename", "") or "the PIL image"):
+        if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+            image = ImageOps.exif_transpose(image)
+        if image.mode == "F":
+            raise ValueError("its pixels are floats, whose range is unknown")
+        if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip at 255
+            grey = (np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8)
+            return np.repeat(grey[..., None], 3, axis=2)
+        return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+@contextmanager
+def _decoding(origin: Path | str) -> Iterator[None]:
+    from PIL import Image
+
+    try:
+        yield
+    except ImageError:
+        raise
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        unknown = isinstance(error, Image.UnidentifiedImageError)
+        reason = "it is not an image" if unknown else getattr(error, "strerror", None) or error
+        raise ImageError(f"Cannot read {origin}: {reason}. Use a whole JPEG, PNG or other common image.") from error
+
+
+def write_image(path: Path, bgr: Pixels) -> None:
+    if not cv2.haveImageWriter(f"image{path.suffix}"):
+        raise OutputError(f"Cannot write {path}: end its name in .jpg or .png.")
+    write_atomically(path, cv2.imencode(path.suffix, bgr)[1].tobytes())

@@ -1,0 +1,82 @@
+"""Telling the three kinds of model file apart, and reading their specs without running them."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from multibox.errors import ModelError, OutputError
+from multibox.spec import ModelSpec
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+Kind = Literal["checkpoint", "onnx", "engine"]
+KINDS: dict[str, Kind] = {
+    ".safetensors": "checkpoint",
+    ".onnx": "onnx",
+    ".engine": "engine",
+    ".plan": "engine",
+    ".trt": "engine",
+}
+DESCRIPTIONS: dict[Kind, str] = {
+    "checkpoint": "a checkpoint (.safetensors)",
+    "onnx": "an ONNX file (.onnx)",
+    "engine": "a TensorRT engine (.engine)",
+}
+
+
+def model_kind(path: Path, *accepted: Kind) -> Kind:
+    """The kind of an existing model file, which must be among `accepted` where any are given."""
+    expected = " or ".join(DESCRIPTIONS[kind] for kind in accepted or DESCRIPTIONS)
+    if not path.is_file():
+        raise ModelError(f"{path} {'is a folder' if path.is_dir() else 'does not exist'}. Name {expected}.")
+    kind = KINDS.get(path.suffix.lower())
+    if kind is None or (accepted and kind not in accepted):
+        raise ModelError(f"{path} is the wrong kind of file. Name {expected}.")
+    return kind
+
+
+def check_output_name(path: Path, kind: Kind) -> None:
+    """An output's suffix must tell its kind, which also keeps it from replacing the file it is made from."""
+    if KINDS.get(path.suffix.lower()) != kind:
+        raise OutputError(f"Cannot write {path}: its name must be that of {DESCRIPTIONS[kind]}.")
+
+
+def read_model_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise ModelError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def damaged(path: Path, kind: Kind, reason: object) -> ModelError:
+    return ModelError(f"{path} is truncated or not {DESCRIPTIONS[kind]}: {reason}. Copy or write it again.")
+
+
+def parse_onnx(content: bytes, origin: Path) -> tuple["ModelProto", ModelSpec]:
+    import onnx
+
+    try:
+        model = onnx.load_model_from_string(content)
+    except Exception as error:  # protobuf's own, whose class depends on its implementation
+        raise damaged(origin, "onnx", error) from error
+    if not model.graph.node:
+        raise damaged(origin, "onnx", "it has no graph")
+    spec = ModelSpec.from_metadata({entry.key: entry.value for entry in model.metadata_props}, origin)
+    if any(weight.external_data for weight in model.graph.initializer):
+        raise ModelError(f"{origin} keeps its weights in another file. Export it again with export-ssd.")
+    tensors = (*model.graph.input, *model.graph.output)
+    spec.check_tensors(
+        {tensor.name: tuple(axis.dim_value for axis in tensor.type.tensor_type.shape.dim[1:]) for tensor in tensors},
+        origin,
+    )
+    return model, spec
+
+
+def read_checkpoint_spec(path: Path) -> ModelSpec:
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with safe_open(path, framework="numpy") as checkpoint:
+            return ModelSpec.from_metadata(checkpoint.metadata(), path)
+    except (SafetensorError, OSError) as error:
+        raise damaged(path, "checkpoint", error) from error

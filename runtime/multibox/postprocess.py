@@ -1,0 +1,69 @@
+"""From the network's outputs to detections. The CUDA kernels are tested against this file."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from multibox.arrays import Floats, Indices, Mask
+from multibox.boxes import decode
+from multibox.detections import Detections
+from multibox.nms import nms_by_class
+from multibox.preprocess import Placement
+from multibox.spec import ModelSpec
+
+
+class Thresholds(NamedTuple):
+    """A detection's score is above `score`, and its IoU with each better one of its class is at most `iou`."""
+
+    score: float
+    iou: float
+
+
+def postprocess(
+    offsets: Floats, scores: Floats, priors: Floats, spec: ModelSpec, placement: Placement, thresholds: Thresholds
+) -> Detections:
+    """One image's offsets [P,4] and scores [P,C], with its priors [P,4], to boxes in the source's pixels."""
+    chosen = select_candidates(scores, thresholds.score, spec.top_k)
+    prior_ids, classes = np.divmod(chosen, scores.shape[1])
+    boxes = placed_boxes(offsets.take(prior_ids, axis=0), priors.take(prior_ids, axis=0), spec, placement)
+    kept = nms_by_class(boxes, classes, thresholds.iou, spec.max_detections)
+    xyxy = to_source(boxes.take(kept, axis=0), placement)
+    return Detections(xyxy, scores.take(chosen[kept]), classes[kept], spec.labels)
+
+
+def placed_boxes(offsets: Floats, priors: Floats, spec: ModelSpec, placement: Placement) -> Floats:
+    """[N,4] corners, decoded and clipped to the picture, in input pixels from its top left. NaN becomes 0."""
+    boxes = decode(offsets, priors, spec.variances)
+    if placement.left or placement.top:
+        boxes -= _per_corner(placement.left, placement.top)
+    return np.fmin(np.fmax(boxes, 0), _per_corner(placement.width, placement.height))
+
+
+def to_source(boxes: Floats, placement: Placement) -> Floats:
+    # Dividing first puts a clipped edge exactly on the source's edge.
+    shares = boxes / _per_corner(placement.width, placement.height)
+    return shares * _per_corner(placement.source_width, placement.source_height)
+
+
+def _per_corner(x: int, y: int) -> Floats:
+    return np.array((x, y, x, y), np.float32)
+
+
+def select_candidates(scores: Floats, threshold: float, top_k: int) -> Indices:
+    """Flat indices into [P,C] scores: each class's best `top_k` above the threshold, best first.
+
+    Ties go to the lower prior, then to the lower class.
+    """
+    passing = scores > np.float32(threshold)
+    if np.count_nonzero(passing) > top_k:
+        for crowded in np.flatnonzero(passing.sum(axis=0) > top_k):
+            passing[:, crowded] = _best(np.where(passing[:, crowded], scores[:, crowded], 0), top_k)
+    chosen = passing.ravel().nonzero()[0]
+    return chosen[(-scores.take(chosen)).argsort(kind="stable")]
+
+
+def _best(scores: Floats, count: int) -> Mask:
+    last = np.partition(scores, -count)[-count]
+    best: Mask = scores > last
+    best[np.flatnonzero(scores == last)[: count - np.count_nonzero(best)]] = True
+    return best

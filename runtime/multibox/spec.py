@@ -1,0 +1,105 @@
+"""What a model says about itself. One spec travels in the checkpoint, the ONNX file and beside the engine."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta
+
+from multibox.errors import ModelError
+
+FORMAT_VERSION = 1
+METADATA_KEY = "multibox.spec"
+INPUT_NAME = "images"
+OUTPUT_NAMES = ("offsets", "scores")
+MAX_SIDE = 4096
+MAX_CANDIDATES = 1024  # top_k and max_detections: what one CUDA block holds in shared memory
+MAX_SCORES = 2**27  # priors times classes
+
+Side = Annotated[int, Meta(ge=1, le=MAX_SIDE)]
+Positive = Annotated[float, Meta(gt=0)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Cap = Annotated[int, Meta(ge=1, le=MAX_CANDIDATES)]
+Stored = TypeVar("Stored", bound=msgspec.Struct)
+
+
+class PriorLevel(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The priors of one feature map. `step` is (x, y) and `sizes` are (width, height), in input pixels."""
+
+    rows: Side
+    columns: Side
+    step: tuple[Positive, Positive]
+    sizes: Annotated[tuple[tuple[Positive, Positive], ...], Meta(min_length=1)]
+
+
+class ModelSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Everything needed to run a network. `mean` and `std` are RGB, in grey levels (0 to 255)."""
+
+    format_version: int = FORMAT_VERSION
+    architecture: str
+    backbone: str
+    labels: Annotated[tuple[str, ...], Meta(min_length=1)]
+    width: Side
+    height: Side
+    resize: Literal["stretch", "letterbox"] = "stretch"
+    mean: tuple[float, float, float]
+    std: tuple[Positive, Positive, Positive]
+    priors: Annotated[tuple[PriorLevel, ...], Meta(min_length=1)]
+    variances: tuple[Positive, Positive] = (0.1, 0.2)
+    score_threshold: Share
+    iou_threshold: Share
+    top_k: Cap
+    max_detections: Cap
+
+    def __post_init__(self) -> None:
+        if self.prior_count * len(self.labels) > MAX_SCORES:
+            raise ValueError(f"priors times classes exceeds {MAX_SCORES:,}")
+
+    @property
+    def prior_count(self) -> int:
+        return sum(level.rows * level.columns * len(level.sizes) for level in self.priors)
+
+    @property
+    def tensor_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The network's input and outputs by name, without the batch axis."""
+        shapes = (self.height, self.width, 3), (self.prior_count, 4), (self.prior_count, len(self.labels))
+        return dict(zip((INPUT_NAME, *OUTPUT_NAMES), shapes, strict=True))
+
+    def check_tensors(self, shapes: Mapping[str, tuple[object, ...]], origin: Path) -> None:
+        """Refuse a network whose tensors, given without the batch axis, are not those described here."""
+        if shapes != self.tensor_shapes:
+            raise ModelError(
+                f"{origin} has the tensors {dict(shapes)}, but its spec describes {self.tensor_shapes}. "
+                "Export it again with export-ssd."
+            )
+
+    def to_metadata(self) -> dict[str, str]:
+        return {METADATA_KEY: msgspec.json.encode(self).decode()}
+
+    @classmethod
+    def from_metadata(cls, metadata: Mapping[str, str] | None, origin: Path) -> "ModelSpec":
+        if not metadata or METADATA_KEY not in metadata:
+            raise ModelError(
+                f"{origin} holds no multibox spec, so its labels, input size and priors are unknown. "
+                "Use a file written by multibox train or export-ssd."
+            )
+        return decode_versioned(metadata[METADATA_KEY], cls, origin)
+
+
+class _Versioned(msgspec.Struct):
+    format_version: int
+
+
+def decode_versioned(text: str | bytes, kind: type[Stored], origin: Path) -> Stored:
+    """Parse and validate stored JSON. The version is read first: a newer file's fields mean nothing here."""
+    try:
+        version = msgspec.json.decode(text, type=_Versioned).format_version
+        if version > FORMAT_VERSION:
+            raise ModelError(
+                f"{origin} has format version {version}, and this multibox reads up to {FORMAT_VERSION}. "
+                "Upgrade multibox."
+            )
+        return msgspec.json.decode(text, type=kind)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise ModelError(f"The spec in {origin} is damaged ({error}). Write the model again.") from error

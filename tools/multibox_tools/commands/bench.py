@@ -1,0 +1,57 @@
+from pathlib import Path
+
+import click
+
+from multibox_tools.commands.shared import PATH, Command, backend_options, json_option, score_option
+from multibox_tools.console import console, print_json, print_table
+
+
+@click.command(cls=Command)
+@click.argument("models", type=PATH, nargs=-1, required=True, metavar="MODEL...")
+@click.option("--source", type=PATH, help="An image or a folder of images. Default: a generated 1080p frame.")
+@click.option("--batch", type=click.IntRange(1, 1024), metavar="N", default=1, help="Frames a call. Default: 1.")
+@click.option(
+    "--time", "seconds", type=click.FloatRange(0, 3600), metavar="SECONDS", default=3.0, help="For each model."
+)
+@score_option
+@backend_options("all")
+@json_option
+def bench(
+    models: tuple[Path, ...],
+    source: Path | None,
+    batch: int,
+    seconds: float,
+    score: float | None,
+    backend: str | None,
+    device: str | None,
+    threads: int | None,
+    as_json: bool,
+) -> None:
+    """Time frame in to detections out. Several models take turns."""
+    from multibox_tools.benchmark import Setup, benchmark, load_frames, setups_here
+
+    setups = [Setup(model, backend, device, threads, score) for model in models]
+    if backend == "all":
+        setups = [option for setup in setups for option in setups_here(setup)]
+    frames = load_frames(source)
+    with console(stderr=True).status("Timing"):
+        results = benchmark(setups, frames, batch, seconds)
+    if as_json:
+        for result in results:
+            print_json(result)
+        return
+    click.echo(f"{results[0].cpu}; {results[0].frames}, {batch} a call; times in ms a call")
+    numbers = range(1, len(results) + 1)
+    for number, one in zip(numbers, results, strict=True):
+        using = f", {one.threads} threads" if one.threads else ""
+        click.echo(f"{number}: {one.model} ({one.backend}, {one.device}{using})")
+        click.echo("   " + ", ".join(f"{stage} {ms:.3f}" for stage, ms in one.stages.items()))
+    rows = [
+        (
+            number,
+            *(f"{ms:.3f}" for ms in (one.p50_ms, one.p90_ms, one.p99_ms)),
+            *(f"{value:,.0f}" for value in (one.fps, one.cold_start_ms, one.peak_memory_mb)),
+        )
+        for number, one in zip(numbers, results, strict=True)
+    ]
+    print_table(("", "p50", "p90", "p99", "frames/s", "cold start", "peak MB"), rows)

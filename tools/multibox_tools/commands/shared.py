@@ -1,0 +1,41 @@
+"""The options and the error handling that commands have in common."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from multibox import MultiboxError
+from multibox_tools.console import NoticeHandler
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+PATH = click.Path(path_type=Path)
+
+
+class Command(click.Command):
+    """Shows the library's notices, and turns its errors into one line and exit status 1."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        logger, handler = logging.getLogger("multibox"), NoticeHandler(logging.WARNING)
+        logger.addHandler(handler)
+        try:
+            return super().invoke(ctx)
+        except MultiboxError as error:
+            raise click.ClickException(str(error)) from error
+        finally:
+            logger.removeHandler(handler)
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Write only JSON to standard output.")
+images_option = click.option("--images", type=PATH, help="The images' folder, where it is not inside DATA.")
+device_option = click.option("--device", metavar="cpu|cuda|cuda:N", help="Default: a GPU where one works.")
+threads_option = click.option("--threads", type=click.IntRange(min=1), metavar="N", help="CPU threads for the network.")
+score_option = click.option("--score", type=click.FloatRange(0, 1), metavar="S", help="Default: the model's threshold.")
+
+
+def backend_options(*more_backends: str) -> Callable[[Function], Function]:
+    names = click.Choice(["tensorrt", "onnxruntime", "torch", *more_backends], case_sensitive=False)
+    backend_option = click.option("--backend", type=names, help="Default: the fastest that works here.")
+    return lambda function: backend_option(device_option(threads_option(function)))

@@ -1,0 +1,48 @@
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from multibox import ParityError
+from multibox.images import find_images
+from multibox_tools.commands.shared import PATH, Command, backend_options, json_option
+from multibox_tools.console import print_json, print_table
+
+
+@click.command(cls=Command)
+@click.argument("reference", type=PATH)
+@click.argument("candidate", type=PATH)
+@click.argument("images", type=PATH, nargs=-1, metavar="[IMAGE_OR_FOLDER]...")
+@backend_options()
+@json_option
+def verify(reference: Path, candidate: Path, images: tuple[Path, ...], as_json: bool, **options: Any) -> None:
+    """Check that two forms of a model give the same answers.
+
+    Each is a checkpoint, an ONNX file or an engine. --backend and --device apply to CANDIDATE; REFERENCE runs on the
+    CPU unless it is an engine. With no images, generated ones are used. The exit status is 0 only on parity.
+    """
+    from multibox_export.loading import open_model, open_reference
+    from multibox_export.parity import compare
+
+    paths = find_images(images) or None
+    with (
+        closing(open_model(candidate, **options)) as second,
+        closing(open_reference(reference, options["threads"])) as first,
+    ):
+        report = compare(first, second, paths)
+    failed = report.first_difference
+    if as_json:
+        print_json({"equal": not failed, "first_difference": failed and failed.name, **asdict(report)})
+    else:
+        click.echo(f"{reference} ({first.name}, {first.device}) against {candidate} ({second.name}, {second.device})")
+        rows = [(stage.name, "equal" if stage.equal else "DIFFERS", stage.detail) for stage in report.stages]
+        print_table(("stage", "result", "detail"), rows, left=3)
+        if not failed:
+            click.echo(
+                f"Parity on {report.images} {'' if paths else 'generated '}image(s): {report.detections:,} detections "
+                f"compared, with the score threshold down to {report.lowest_score:.2g}."
+            )
+    if failed:
+        raise ParityError(f"{candidate} first differs from {reference} at {failed.name}: {failed.detail}.")

@@ -1,0 +1,108 @@
+"""What works on this machine, and what to install for the rest."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from multibox import DeviceError, MissingExtraError, MultiboxError
+from multibox.backends.onnx_runtime import has_cuda_provider
+from multibox.backends.tensorrt.library import installed_library
+from multibox.cuda.compiler import compile_cubin, kernel_source, nvrtc_version
+from multibox.cuda.program import KERNEL_SIGNATURES
+from multibox.cuda.session import Session
+from multibox.devices import cpu_count, cpu_name, has_gpu, list_gpus
+from multibox.extras import install_command, is_installed, require
+
+FIRST_DRIVERS = {12: 525, 13: 580}  # the oldest driver that runs each major version of CUDA
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`detail` says what was found, or what to do about it."""
+
+    part: str
+    works: bool
+    detail: str
+
+
+def diagnose() -> list[Finding]:
+    checks: dict[str, Callable[[], str]] = {
+        "CPU": lambda: f"{cpu_name()}, {cpu_count()} cores",
+        "ONNX Runtime, CPU": lambda: str(require("onnxruntime", "cpu").__version__),
+        "PyTorch": _torch,
+        "NVIDIA driver": _driver,
+        "CUDA libraries": _cuda_libraries,
+        "pycuda": _pycuda,
+        "GPU pipeline": _pipeline,
+        "TensorRT": _tensorrt,
+        "ONNX Runtime, CUDA": _cuda_provider,
+    }
+    findings = []
+    for part, check in checks.items():
+        try:
+            findings.append(Finding(part, True, check()))
+        except MultiboxError as error:
+            findings.append(Finding(part, False, str(error)))
+    return findings
+
+
+def _torch() -> str:
+    torch = require("torch", "train")
+    if has_gpu() and not torch.cuda.is_available():
+        return f"{torch.__version__}, on the CPU only. To train on the GPU, install a CUDA build that suits the driver."
+    return f"{torch.__version__}, on the CPU{' and CUDA' if has_gpu() else ''}"
+
+
+def _driver() -> str:
+    gpus = list_gpus()
+    version = gpus[0].cuda_version
+    return f"CUDA {version // 1000}.{version % 1000 // 10}; " + ", ".join(f"{gpu} {gpu.arch}" for gpu in gpus)
+
+
+def _cuda_libraries() -> str:
+    major, minor = nvrtc_version()
+    if has_gpu() and (supported := list_gpus()[0].cuda_version // 1000) < major:
+        raise DeviceError(
+            f"The driver runs CUDA {supported}, and is too old for these CUDA {major} libraries. Upgrade it to "
+            f"{FIRST_DRIVERS.get(major, 'the newest')} or later, or install CUDA {supported} libraries: "
+            f'pip install "cuda-bindings=={supported}.*" nvidia-cuda-nvrtc-cu{supported}'
+        )
+    if has_gpu():
+        compile_cubin(kernel_source(), list_gpus()[0].arch)
+    return f"cuda-bindings with NVRTC {major}.{minor}"
+
+
+def _pycuda() -> str:
+    if not is_installed("pycuda"):
+        raise MissingExtraError(
+            "Not installed. It builds from source, and needs a C++ compiler, Python's headers, and the CUDA toolkit "
+            f"with nvcc on PATH. Then: {install_command('gpu')}"
+        )
+    list_gpus()
+    require("pycuda.driver", "gpu")
+    return str(getattr(require("pycuda", "gpu"), "VERSION_TEXT", "installed"))
+
+
+def _pipeline() -> str:
+    if not has_gpu():
+        raise DeviceError("Needs the driver, the CUDA libraries and pycuda.")
+    session = Session(list_gpus()[0])
+    try:
+        with session.context:
+            session.open(KERNEL_SIGNATURES)
+    finally:
+        session.close()
+    return f"the kernels compile and load on {list_gpus()[0]}"
+
+
+def _tensorrt() -> str:
+    library = installed_library()
+    if has_gpu():
+        return str(library)
+    return f"{library}; with no GPU it {'builds engines but cannot run them' if library.is_rtx else 'can do nothing'}"
+
+
+def _cuda_provider() -> str:
+    if not has_cuda_provider():
+        raise MissingExtraError(f"Optional. Uninstall onnxruntime, then: {install_command('gpu')}")
+    list_gpus()
+    return "the provider is listed"

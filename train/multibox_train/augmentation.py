@@ -1,0 +1,114 @@
+"""Random views of a photo. Each step moves a window over it, and one warp then renders the window."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+
+from multibox.arrays import Floats, Indices, Mask, Pixels
+from multibox.boxes import area, iou
+from multibox.preprocess import LETTERBOX_GREY
+
+MIN_OVERLAPS = (None, 0.0, 0.1, 0.3, 0.5, 0.7, 0.9)  # None keeps the whole picture
+CROP_TRIALS = 50
+MIN_VISIBLE_SHARE = 0.3
+MIN_BOX_SIDE = 2  # input pixels
+
+
+class Example(NamedTuple):
+    """RGB [H,W,3], its objects' corners [N,4] in its own pixels, and their classes [N]."""
+
+    pixels: Pixels
+    boxes: Floats
+    classes: Indices
+
+    @property
+    def window(self) -> Floats:
+        return np.array([0, 0, self.pixels.shape[1], self.pixels.shape[0]], np.float32)
+
+    def keeping(self, mask: Mask) -> "Example":
+        return Example(self.pixels, self.boxes[mask], self.classes[mask])
+
+
+def paper_augmentation(example: Example, size: tuple[int, int], rng: Generator) -> Example:
+    """The SSD paper's sections 2.2 and 3.6: colour, zoom-out, IoU crop and flip. `size` is (width, height)."""
+    example = example._replace(pixels=distort_colours(example.pixels, rng))
+    window = crop_by_iou(zoom_out(example.window, rng), example.boxes, rng)
+    return render(example.keeping(_centres_inside(example.boxes, window)), window, size, flip=rng.random() < 0.5)
+
+
+def light_augmentation(example: Example, size: tuple[int, int], rng: Generator) -> Example:
+    """Scale, shift, flip and lighting: mild, because a short run gains nothing from views that it cannot learn."""
+    window = jitter(example.window, rng)
+    inside = np.clip(example.boxes, np.tile(window[:2], 2), np.tile(window[2:], 2))
+    visible = area(inside) >= MIN_VISIBLE_SHARE * area(example.boxes)
+    view = render(example.keeping(visible), window, size, flip=rng.random() < 0.5)
+    return view._replace(pixels=change_lighting(view.pixels, rng))
+
+
+def change_lighting(pixels: Pixels, rng: Generator) -> Pixels:
+    """Brightness and contrast."""
+    levels = (np.arange(256) - 128) * rng.uniform(0.7, 1.3) + 128 + rng.uniform(-32, 32)
+    return np.asarray(cv2.LUT(pixels, levels.clip(0, 255).astype(np.uint8)))
+
+
+def distort_colours(pixels: Pixels, rng: Generator) -> Pixels:
+    """The paper's photometric distortions: brightness, contrast, hue (18 degrees) and saturation."""
+    levels = np.arange(256)
+    hue, saturation = (levels + rng.integers(-9, 10)) % 180, (levels * rng.uniform(0.5, 1.5)).clip(0, 255)
+    table = np.stack((hue, saturation, levels), axis=1).astype(np.uint8)[None]
+    shifted = cv2.cvtColor(cv2.LUT(cv2.cvtColor(pixels, cv2.COLOR_RGB2HSV), table), cv2.COLOR_HSV2RGB)
+    return change_lighting(np.asarray(shifted), rng)
+
+
+def zoom_out(window: Floats, rng: Generator) -> Floats:
+    """Half of the time, put the picture somewhere on a canvas up to four times as wide and high."""
+    if rng.random() < 0.5:
+        return window
+    return _somewhere(window, window[2:] * rng.uniform(1, 4), rng.random(2))
+
+
+def crop_by_iou(window: Floats, boxes: Floats, rng: Generator) -> Floats:
+    """A patch that overlaps some object by a randomly chosen minimum IoU, and holds an object's centre."""
+    while len(boxes) and (minimum := MIN_OVERLAPS[rng.integers(len(MIN_OVERLAPS))]) is not None:
+        sides = (window[2:] - window[:2]) * rng.uniform(0.3, 1, (CROP_TRIALS, 2))
+        patches = _somewhere(window, sides, rng.random((CROP_TRIALS, 2)))
+        aspect = sides[:, 0] / sides[:, 1]
+        overlapping = iou(patches[:, None], boxes).max(axis=1) >= minimum
+        good = (aspect >= 0.5) & (aspect <= 2) & overlapping & _centres_inside(boxes, patches[:, None]).any(axis=1)
+        if good.any():
+            return np.asarray(patches[good.argmax()])
+    return window
+
+
+def jitter(window: Floats, rng: Generator) -> Floats:
+    """Zoom in or out, stretch a little, and shift."""
+    sides = window[2:] * np.exp(rng.uniform(-0.45, 0.4) + rng.uniform(-0.12, 0.12, 2))
+    shift = np.tile(window[2:] * rng.uniform(-0.08, 0.08, 2), 2).astype(np.float32)
+    return _somewhere(window, sides, rng.random(2)) + shift
+
+
+def render(example: Example, window: Floats, size: tuple[int, int], flip: bool) -> Example:
+    """What the window shows, at `size`, with the boxes moved along and cut to it."""
+    scale = np.array(size) / (window[2:] - window[:2])
+    shift = -window[:2] * scale
+    if flip:
+        scale[0], shift[0] = -scale[0], size[0] - shift[0]
+    # Boxes count from a pixel's edge, and OpenCV from its centre.
+    matrix = np.column_stack((np.diag(scale), shift + (scale - 1) / 2))
+    pixels = cv2.warpAffine(example.pixels, matrix, size, flags=cv2.INTER_LINEAR, borderValue=(LETTERBOX_GREY,) * 3)
+    points = np.sort((example.boxes.reshape(-1, 2, 2) * scale + shift).clip(0, size), axis=1)
+    view = Example(np.asarray(pixels), points.reshape(-1, 4).astype(np.float32), example.classes)
+    return view.keeping((points[:, 1] - points[:, 0] >= MIN_BOX_SIDE).all(axis=1))
+
+
+def _somewhere(window: Floats, sides: "np.typing.ArrayLike", position: "np.typing.ArrayLike") -> Floats:
+    """Windows of these sides, inside or around `window`. `position` is (x, y), from 0 to 1."""
+    start = window[:2] + (window[2:] - window[:2] - np.asarray(sides)) * np.asarray(position)
+    return np.concatenate((start, start + sides), axis=-1).astype(np.float32)
+
+
+def _centres_inside(boxes: Floats, windows: Floats) -> Mask:
+    centres = (boxes[:, :2] + boxes[:, 2:]) / 2
+    return np.asarray(((centres > windows[..., :2]) & (centres < windows[..., 2:])).all(axis=-1))

@@ -1,0 +1,35 @@
+"""Checkpoints: weights in safetensors, which holds no code, with the spec in its metadata."""
+
+from pathlib import Path
+
+import safetensors.torch
+import torch
+
+from multibox.errors import ModelError
+from multibox.model_files import model_kind, read_checkpoint_spec
+from multibox.outputs import write_atomically
+from multibox_train.architectures import ARCHITECTURES
+from multibox_train.models.network import Network
+
+
+def save_checkpoint(network: Network, path: Path) -> None:
+    weights = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
+    write_atomically(path, safetensors.torch.save(weights, network.spec.to_metadata()))
+
+
+def load_checkpoint(path: Path) -> Network:
+    """The network on the CPU, in evaluation mode."""
+    model_kind(path, "checkpoint")
+    spec = read_checkpoint_spec(path)
+    if spec.architecture not in ARCHITECTURES:
+        raise ModelError(f"{path} holds a {spec.architecture!r} model, which this multibox lacks. Upgrade multibox.")
+    architecture = ARCHITECTURES[spec.architecture]
+    try:
+        spec.check_tensors(architecture.make_spec(spec.labels, (spec.width, spec.height)).tensor_shapes, path)
+        with torch.random.fork_rng(devices=[]):  # loading must not move the caller's random numbers
+            network = architecture.network(spec, False)
+        network.load_state_dict(safetensors.torch.load_file(path))
+    except (RuntimeError, ValueError) as error:
+        reason = " ".join(str(error).split())[:300]
+        raise ModelError(f"The weights in {path} do not fit its spec ({reason}). Write it again.") from error
+    return network.eval().requires_grad_(False)

@@ -1,0 +1,124 @@
+"""From a folder or a label file to its training and validation splits."""
+
+import logging
+import random
+import re
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from multibox.errors import DataError
+from multibox.images import files_under
+from multibox_train.data.dataset import Dataset, Sample, Split
+from multibox_train.data.image_index import ImageIndex
+from multibox_train.data.tensorflow_csv import read_csv
+from multibox_train.data.voc import listed_annotations, read_voc
+
+log = logging.getLogger("multibox")
+
+TRAIN_NAMES = ("train", "training", "trainval")
+VAL_NAMES = ("val", "valid", "validation", "test")  # in order of preference
+UNSPLIT = ""
+HELD_OUT_SHARE = 0.2
+Readers = dict[str, Callable[[], Split]]
+
+
+def load_dataset(data: Path, val: Path | None = None, images: Path | None = None) -> Dataset:
+    """Training and validation photos. With no validation split, a fixed fifth of the photos is held out."""
+    readers = _find_splits(data, images)
+    train_name = next((name for name in (*TRAIN_NAMES, UNSPLIT) if name in readers), None)
+    if train_name is None and len(readers) > 1:
+        raise DataError(f"{data} has the splits {', '.join(readers)}, but none named train. Name its label file.")
+    train = _checked(readers.pop(next(iter(readers)) if train_name is None else train_name)(), data)
+    if val is not None:
+        return Dataset(train, load_evaluation_split(val, images))
+    for name in VAL_NAMES:
+        if name in readers and not (train_name == "trainval" and name != "test" and "test" in readers):
+            validation = _checked(readers[name](), data)
+            held_out = {sample.image for sample in validation}
+            rest = [sample for sample in train if sample.image not in held_out]
+            if len(rest) < len(train) and any(sample.labels for sample in rest):
+                log.warning("Not training on %d photos that are also in the %s split.", len(train) - len(rest), name)
+                train = rest
+            return Dataset(train, validation)
+    return _hold_out(train, data)
+
+
+def load_evaluation_split(data: Path, images: Path | None = None) -> Split:
+    """The validation split where the data has one, and otherwise all of it."""
+    readers = _find_splits(data, images)
+    name = next(name for name in (*VAL_NAMES, UNSPLIT, *TRAIN_NAMES) if name in readers)
+    return _checked(readers[name](), data)
+
+
+def _find_splits(data: Path, images: Path | None) -> Readers:
+    if not data.exists():
+        raise DataError(f"{data} does not exist. Name a VOC folder, a CSV file, or a folder with CSV files.")
+    if data.is_file():
+        if data.suffix.lower() not in (".csv", ".tsv"):
+            raise DataError(f"{data} is not a CSV file. Name a VOC folder, a CSV file, or a folder with CSV files.")
+        return {UNSPLIT: partial(read_csv, data, ImageIndex(images or data.parent))}
+    index = ImageIndex(images or data)
+    annotations, tables = files_under(data, [".xml"]), files_under(data, [".csv", ".tsv"])
+    listings = {path.stem.lower(): path for path in files_under(data, [".txt"]) if path.parent.name.lower() == "main"}
+    listed = {name: listings[name] for name in (*TRAIN_NAMES, *VAL_NAMES) if name in listings}
+    if annotations and listed:
+        readers: Readers = {UNSPLIT: partial(read_voc, annotations, index)}
+        return readers | {name: partial(_read_listed, path, annotations, index) for name, path in listed.items()}
+    table_groups = _by_split(tables, data, lambda path: re.split(r"[^a-z]+", str(path).lower()))
+    if tables and (not annotations or set(table_groups) != {UNSPLIT}):
+        return {name: partial(_read_only_table, paths, index) for name, paths in table_groups.items()}
+    if annotations:
+        groups = _by_split(annotations, data, lambda path: [part.lower() for part in path.parent.parts])
+        return {name: partial(read_voc, paths, index) for name, paths in groups.items()}
+    raise DataError(f"{data} holds no labels. Expected VOC .xml files or a TensorFlow-style .csv file.")
+
+
+def _by_split(paths: list[Path], root: Path, words: Callable[[Path], list[str]]) -> dict[str, list[Path]]:
+    groups: dict[str, list[Path]] = {}
+    for path in paths:
+        names = [word for word in words(path.relative_to(root)) if word in (*TRAIN_NAMES, *VAL_NAMES)]
+        groups.setdefault(names[-1] if names else UNSPLIT, []).append(path)
+    return groups
+
+
+def _read_listed(listing: Path, annotations: list[Path], images: ImageIndex) -> Split:
+    return read_voc(listed_annotations(listing, annotations), images)
+
+
+def _read_only_table(paths: list[Path], images: ImageIndex) -> Split:
+    if len(paths) > 1:
+        raise DataError(f"Both {paths[0]} and {paths[1]} could be the labels. Name the file that you mean.")
+    return read_csv(paths[0], images)
+
+
+def _checked(split: Split, origin: Path) -> Split:
+    """The split without its boxes of no area, which no loss or metric can use."""
+    cleaned, damaged = [], []
+    for sample in split:
+        first, second = sample.boxes[:, :2], sample.boxes[:, 2:]
+        boxes = np.concatenate((np.minimum(first, second), np.maximum(first, second)), axis=1)  # dragged backwards
+        usable = (first != second).all(axis=1)
+        damaged += [sample.image.name] * int((~usable).sum())
+        labels = tuple(label for label, keep in zip(sample.labels, usable, strict=True) if keep)
+        cleaned.append(Sample(sample.image, boxes[usable], labels))
+    if not any(sample.labels for sample in cleaned):
+        raise DataError(f"{origin} has a split with no boxes. Label at least one object in each split.")
+    if max(sample.boxes.max(initial=0) for sample in cleaned) <= 1:
+        raise DataError(f"The boxes in {origin} all lie within 0 to 1. Give them in pixels.")
+    if damaged:
+        log.warning("Dropped %d box(es) with no area, the first in %s.", len(damaged), damaged[0])
+    return cleaned
+
+
+def _hold_out(samples: Split, origin: Path) -> Dataset:
+    order = sorted(samples, key=lambda sample: sample.image)
+    random.Random(0).shuffle(order)
+    labelled, empty = [s for s in order if s.labels], [s for s in order if not s.labels]
+    if len(labelled) < 2:
+        raise DataError(f"{origin} has one labelled photo, so none can be held out. Add more, or pass --val.")
+    cut, empty_cut = max(1, round(len(labelled) * HELD_OUT_SHARE)), round(len(empty) * HELD_OUT_SHARE)
+    log.warning("%s has no validation split: holding out %d of its %d photos.", origin, cut + empty_cut, len(order))
+    return Dataset(labelled[cut:] + empty[empty_cut:], labelled[:cut] + empty[:empty_cut])

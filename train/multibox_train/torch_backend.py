@@ -1,0 +1,67 @@
+"""A PyTorch network as a backend on host arrays: the reference that every other form is compared with."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from multibox.arrays import Floats, Pixels
+from multibox.devices import find_gpu, gpu_ordinal, thread_count
+from multibox.errors import DeviceError
+from multibox_train.models.network import Network
+
+_settings_lock = threading.RLock()
+
+
+def torch_device(device: str | None) -> torch.device:
+    """The named device, or with none named a GPU if torch has one."""
+    if device is None:
+        return torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
+    if (ordinal := gpu_ordinal(device)) is None:
+        return torch.device("cpu")
+    gpu = find_gpu(ordinal)
+    if not torch.cuda.is_available():
+        raise DeviceError(f"This torch ({torch.__version__}) cannot use {gpu}. Install a CUDA build for your driver.")
+    return torch.device("cuda", ordinal)
+
+
+def describe(device: torch.device) -> str:
+    return str(find_gpu(device.index)) if device.type == "cuda" else "cpu"
+
+
+@contextmanager
+def exact_inference(tune: bool = False) -> Iterator[None]:
+    """No gradients, and no TF32, which cuDNN uses unasked and which keeps only 10 bits of each product."""
+    with _settings_lock, torch.inference_mode():  # the settings belong to the whole process
+        cudnn = torch.backends.cudnn
+        before = cudnn.conv.fp32_precision, cudnn.benchmark  # type: ignore[attr-defined]
+        cudnn.conv.fp32_precision, cudnn.benchmark = "ieee", tune  # type: ignore[attr-defined]
+        try:
+            yield
+        except torch.OutOfMemoryError as error:
+            raise DeviceError("The GPU is out of memory. Free some, or pass fewer frames at once.") from error
+        finally:
+            cudnn.conv.fp32_precision, cudnn.benchmark = before  # type: ignore[attr-defined]
+
+
+class TorchBackend:
+    """Runs `network` where its weights are. It must be in evaluation mode."""
+
+    def __init__(self, network: Network, threads: int | None = None) -> None:
+        if threads is not None:
+            torch.set_num_threads(thread_count(threads))
+        self._network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._device = network.mean.device
+        self.spec = network.spec
+        self.name = "torch"
+        self.device = describe(self._device)
+        self.threads = torch.get_num_threads() if self._device.type == "cpu" else None
+
+    def infer(self, images: Pixels) -> tuple[Floats, Floats]:
+        with exact_inference():
+            offsets, scores = self._network(torch.tensor(images, device=self._device))
+            return offsets.contiguous().cpu().numpy(), scores.contiguous().cpu().numpy()
+
+    def close(self) -> None:
+        """The network is its owner's to free."""

@@ -1,0 +1,112 @@
+"""A training run: from labelled photos to `best` and `last` checkpoints."""
+
+import math
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from time import perf_counter
+
+import torch
+
+from multibox.devices import cpu_count, thread_count
+from multibox.errors import OptionError, OutputError
+from multibox.outputs import check_writable
+from multibox_train.architectures import architecture_named
+from multibox_train.batches import TrainingPhotos, stream_batches
+from multibox_train.checkpoints import save_checkpoint
+from multibox_train.data import Dataset
+from multibox_train.evaluation import check_labels, evaluate
+from multibox_train.learner import Learner
+from multibox_train.metrics import Accuracy
+from multibox_train.schedule import StepSchedule, TimeSchedule
+from multibox_train.torch_backend import TorchBackend, describe, torch_device
+
+DEFAULT_VIEWS = 30_000  # augmented photos in a run, however few photos there are
+MIN_DEFAULT_EPOCHS = 30
+GPU_WORKERS = 4
+
+
+@dataclass(frozen=True)
+class Status:
+    """A run after a step. `progress` runs from 0 to 1. `last` and `best` are None until the first validation."""
+
+    device: str
+    progress: float
+    epoch: float
+    loss: float
+    last: Accuracy | None
+    best: Accuracy | None
+
+
+def train(
+    dataset: Dataset,
+    out: Path,
+    *,
+    model: str = "ssd-fast",
+    size: tuple[int, int] | None = None,
+    epochs: int | None = None,
+    seconds: float | None = None,
+    pretrained: bool = True,
+    seed: int = 0,
+    device: str | None = None,
+    threads: int | None = None,
+    report: Callable[[Status], None] = lambda status: None,
+) -> Status:
+    """Write `out`/best.safetensors and `out`/last.safetensors. `size` is (width, height).
+
+    `seconds` bounds the whole call. With neither it nor `epochs`, the run's length suits the data set's size.
+    """
+    started = perf_counter()
+    architecture, target = architecture_named(model), torch_device(device)
+    spec = architecture.make_spec(dataset.labels, size)
+    _check_length(epochs, seconds)
+    _check_run_folder(out)
+    check_labels(spec.labels, dataset.val)
+    if threads is not None:
+        torch.set_num_threads(thread_count(threads))
+    torch.manual_seed(seed)
+    learner = Learner(architecture.network(spec, pretrained), architecture, target, pretrained)
+    photos, batch_size = TrainingPhotos(dataset.train, spec), max(2, min(architecture.batch_size, len(dataset.train)))
+    schedule: StepSchedule | TimeSchedule
+    if seconds is None:
+        epochs = epochs or max(MIN_DEFAULT_EPOCHS, min(1000, math.ceil(DEFAULT_VIEWS / len(photos))))
+        schedule = StepSchedule(math.ceil(epochs * len(photos) / batch_size))
+    elif perf_counter() < started + seconds:
+        schedule = TimeSchedule(started + seconds, steps_per_validation=1 + len(dataset.val) / batch_size)
+    else:
+        raise OptionError("Loading the model and the photos took all of --time. Allow more seconds.")
+
+    workers = min(GPU_WORKERS, cpu_count()) if target.type == "cuda" else 0  # on a CPU, the step has every core
+    backend, last, best, seen = TorchBackend(learner.averaged), None, None, 0
+    stream = stream_batches(photos, architecture.augment, (spec.width, spec.height), batch_size, seed, workers)
+    with closing(stream) as batches:
+        while True:
+            loss = learner.step(next(batches), schedule.progress)
+            schedule.stepped()
+            seen += batch_size
+            if schedule.wants_validation():
+                last = evaluate(backend, dataset.val)
+                save_checkpoint(learner.averaged, out / "last.safetensors")
+                if best is None or last.ap >= best.ap:
+                    best = last
+                    save_checkpoint(learner.averaged, out / "best.safetensors")
+                schedule.validated()
+            status = Status(describe(target), schedule.progress, seen / len(photos), loss, last, best)
+            report(status)
+            if status.progress == 1:
+                return status
+
+
+def _check_length(epochs: int | None, seconds: float | None) -> None:
+    if epochs is not None and seconds is not None:
+        raise OptionError("Give --epochs or --time, not both.")
+    if (epochs is not None and epochs < 1) or (seconds is not None and not math.isfinite(seconds)):
+        raise OptionError("--epochs and --time are positive, finite numbers.")
+
+
+def _check_run_folder(out: Path) -> None:
+    for name in ("best.safetensors", "last.safetensors"):
+        check_writable(out / name)
+        if (out / name).exists():
+            raise OutputError(f"{out} already holds a run ({name}). Choose another --out, or remove that run.")
