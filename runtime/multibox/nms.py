@@ -30,6 +30,6 @@ def _survivors(boxes: Floats, classes: Indices, iou_threshold: float) -> Indices
         classes = classes.copy()
         classes[empty] = classes.max() + 1 + empty
         rectangles[empty] = 0, 0, 1, 1
-    equal_scores = [1.0] * len(boxes)  # OpenCV's sort is stable, so our order stands
+    equal_scores = [1.0] * len(boxes)  # OpenCV's sort is stable, so our order stands. It reads lists faster than arrays
     kept = cv2.dnn.NMSBoxesBatched(rectangles.tolist(), equal_scores, classes.tolist(), 0, iou_threshold)
     return np.asarray(kept, np.int64)

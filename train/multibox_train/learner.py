@@ -11,6 +11,7 @@ from multibox.priors import make_priors
 from multibox_train.architectures import Architecture
 from multibox_train.augmentation import Example
 from multibox_train.losses.targets import Targets
+from multibox_train.mixed_precision import prepare_bfloat16
 from multibox_train.models.network import Network
 from multibox_train.schedule import learning_rate_factor
 
@@ -26,7 +27,6 @@ class Learner:
         self._network = network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self._architecture, self._device, self._steps = architecture, device, 0
         self._priors = torch.from_numpy(make_priors(network.spec)).to(device)
-        self._half = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)  # has bfloat16
         for layer in network.stem_layers() if pretrained else ():
             layer.eval().requires_grad_(False)
         backbone = {weight for layer in network.backbone_layers() for weight in layer.parameters()}
@@ -42,6 +42,7 @@ class Learner:
         ]
         self._optimiser = torch.optim.AdamW(groups, fused=True)
         self.averaged = copy.deepcopy(network).eval().requires_grad_(False)
+        self._half = prepare_bfloat16(network, device)
         self._state, self._averaged_state = (
             [tensor for tensor in model.state_dict().values() if tensor.is_floating_point()]
             for model in (network, self.averaged)

@@ -34,16 +34,19 @@ class Session:
         self._cleanup = ExitStack()
         self._streams: dict[str, Any] = {}
         self._kernels: dict[str, Any] = {}
+        self._module: Any = None
         self._capturing = False
 
     def open(self, signatures: dict[str, str]) -> None:
         """`signatures` gives each kernel's parameters, in `struct` notation."""
         cubin = cached_cubin(self.context.gpu.arch)
-        self._streams = {name: self._pycuda.Stream(NON_BLOCKING) for name in ("compute", "upload")}
+        for name in ("compute", "upload"):
+            self._streams[name] = self._pycuda.Stream(NON_BLOCKING)
         self.stream: int = self._streams["compute"].handle
         self.upload_stream: int = self._streams["upload"].handle
-        module = self._pycuda.module_from_buffer(cubin)
-        self._kernels = {name: module.get_function(name).prepare(kinds) for name, kinds in signatures.items()}
+        self._module = self._pycuda.module_from_buffer(cubin)
+        for name, kinds in signatures.items():
+            self._kernels[name] = self._module.get_function(name).prepare(kinds)
         self._handover = self.new_event(NO_TIMING)
 
     def on_close(self, release: Callable[..., object], *arguments: object) -> None:
@@ -56,6 +59,7 @@ class Session:
                 self._cleanup.close()
             finally:
                 self._kernels.clear()
+                self._module = None
                 self._streams.clear()
 
     def allocate(self, size: int) -> int:

@@ -29,7 +29,7 @@ class EngineExecutor:
 
     def enqueue(self, batch: int, tensors: Tensors, stream: int) -> None:
         if batch not in self._contexts:
-            self._contexts[batch] = self._new_context(batch, tensors)
+            self._add_context(batch, tensors)
         if not self._contexts[batch].execute_async_v3(stream):
             raise self._library.failure(DeviceError, "run the engine")
 
@@ -49,7 +49,7 @@ class EngineExecutor:
         if self._engine is None:
             failure = self._library.failure(ModelError, f"load {origin}")
             raise ModelError(f"{failure} {rebuild_hint(origin)}") if isinstance(failure, ModelError) else failure
-        names = map(self._engine.get_tensor_name, range(self._engine.num_io_tensors))
+        names = [self._engine.get_tensor_name(index) for index in range(self._engine.num_io_tensors)]
         self._spec.check_tensors({name: tuple(self._engine.get_tensor_shape(name))[1:] for name in names}, origin)
         size = self._engine.device_memory_size_v2
         self._scratch = session.allocate(size), size
@@ -62,13 +62,14 @@ class EngineExecutor:
                 api.DynamicShapesKernelSpecializationStrategy.EAGER
             )
 
-    def _new_context(self, batch: int, tensors: Tensors) -> Any:
-        context = self._engine.create_execution_context(self._config)
-        if context is None:
-            raise self._library.failure(DeviceError, "prepare the engine")
-        context.set_device_memory(*self._scratch)
-        accepted = [context.set_input_shape(INPUT_NAME, (batch, *self._spec.tensor_shapes[INPUT_NAME]))]
-        accepted += map(context.set_tensor_address, (INPUT_NAME, *OUTPUT_NAMES), tensors)
-        if not all(accepted):
-            raise self._library.failure(DeviceError, f"take a batch of {batch}")
-        return context
+    def _add_context(self, batch: int, tensors: Tensors) -> None:
+        # No local name holds the context: a traceback would keep it alive after `close`.
+        contexts, shape = self._contexts, (batch, *self._spec.tensor_shapes[INPUT_NAME])
+        contexts[batch] = self._engine.create_execution_context(self._config)
+        if contexts[batch] is not None:
+            contexts[batch].set_device_memory(*self._scratch)
+            bound = all(map(contexts[batch].set_tensor_address, (INPUT_NAME, *OUTPUT_NAMES), tensors))
+            if bound and contexts[batch].set_input_shape(INPUT_NAME, shape):
+                return
+        del contexts[batch]
+        raise self._library.failure(DeviceError, f"prepare for a batch of {batch}")

@@ -42,7 +42,7 @@ class Library:
         self.errors.clear()
         if "outofmemory" in reason.lower().replace(" ", ""):
             return DeviceError(f"{OUT_OF_MEMORY} {self} says: {reason}")
-        return kind(f"{self} cannot {action}: {reason}")
+        return kind(f"{self} cannot {action}: {reason.rstrip('.')}.")
 
 
 @cache  # TensorRT keeps the first logger that it is given for the life of the process

@@ -1,0 +1,54 @@
+"""The kernels' source under ThreadSanitizer and AddressSanitizer, each shown to catch a planted fault."""
+
+import os
+import platform
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from multibox.cuda.compiler import kernel_source
+
+FLAGS = {"tsan": ["-fsanitize=thread"], "asan": ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]}
+FAULTS = {
+    "tsan": ("suppressed[i] = false;\n    }\n    __syncthreads();", "suppressed[i] = false;\n    }", "data race"),
+    "asan": ("min(first + 1, source_size - 1)", "first + 1", "heap-buffer-overflow"),
+}
+
+
+def run_under(sanitizer, source):
+    from standins.host_kernels import compile_library
+
+    def installed(name):
+        path = subprocess.check_output(["g++", f"-print-file-name={name}"], text=True).strip()
+        return path if Path(path).is_absolute() else pytest.skip(f"needs {name}")
+
+    if sys.platform != "linux":
+        pytest.skip("preloads Linux libraries")
+    environment = os.environ | {
+        "LD_PRELOAD": f"{installed(f'lib{sanitizer}.so')} {installed('libstdc++.so')}",
+        "ASAN_OPTIONS": "detect_leaks=0:alloc_dealloc_mismatch=0:protect_shadow_gap=0",
+        "TSAN_OPTIONS": "halt_on_error=1",
+        "OPENBLAS_NUM_THREADS": "1",  # other libraries' threads are not instrumented
+        "OPENCV_FOR_THREADS_NUM": "1",
+    }
+    fixed_addresses = ["setarch", platform.machine(), "-R"]  # older sanitizers cannot take newer kernels' layouts
+    command = [sys.executable, "-m", "standins.under_sanitizer", compile_library(source, *FLAGS[sanitizer])]
+    tests = Path(__file__).parents[2]
+    return subprocess.run(
+        fixed_addresses + command, cwd=tests, env=environment, capture_output=True, text=True, timeout=600, check=False
+    )
+
+
+@pytest.mark.parametrize("sanitizer", FLAGS)
+def test_the_kernels_are_clean(standin, sanitizer):
+    result = run_under(sanitizer, kernel_source())
+    assert (result.returncode, result.stdout) == (0, "all cases ran\n"), result.stderr
+
+
+@pytest.mark.parametrize("sanitizer", FLAGS)
+def test_a_planted_fault_is_caught(standin, sanitizer):
+    right, wrong, report = FAULTS[sanitizer]
+    assert kernel_source().count(right) == 1
+    assert report in run_under(sanitizer, kernel_source().replace(right, wrong)).stderr
