@@ -77,7 +77,9 @@ def report(network, frame, seconds):
             calls[executor, "batch"] = lambda detector=detector: detector.batch(many)
         ms = dict(zip(calls, map(median, take_turns(list(calls.values()), seconds)), strict=True))
         peer = min(ms[torch.float16], ms[torch.float32])
-        print(f"\n{name} {network.spec.width}x{network.spec.height}, {classes} classes; {PEERS[name].__name__}: ", end="")
+        print(
+            f"\n{name} {network.spec.width}x{network.spec.height}, {classes} classes; {PEERS[name].__name__}: ", end=""
+        )
         print(f"{ms[torch.float16]:.2f} ms in fp16, {ms[torch.float32]:.2f} ms in fp32")
         print("executor       device frame  host frame  whole upload  network  kernels  batch 32/s  speed-up  found")
         for executor, detector in detectors.items():

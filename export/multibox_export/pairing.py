@@ -45,9 +45,9 @@ def pair_detections(first: Answer, second: Answer, thresholds: Thresholds, spec:
     excused_a, excused_b = np.zeros_like(alone_a), np.zeros_like(alone_b)
     while True:  # one changed suppression can change the next
         before = excused_a.sum() + excused_b.sum()
-        for index in np.flatnonzero(alone_a & ~excused_a):
+        for index in np.flatnonzero(alone_a & ~excused_a).tolist():
             excused_a[index] = _is_borderline(a, index, second, alone_b, excused_b, thresholds, spec)
-        for index in np.flatnonzero(alone_b & ~excused_b):
+        for index in np.flatnonzero(alone_b & ~excused_b).tolist():
             excused_b[index] = _is_borderline(b, index, first, alone_a, excused_a, thresholds, spec)
         if (excused := int(excused_a.sum() + excused_b.sum())) == before:
             return Pairing(int((~alone_a).sum()), excused, int(alone_a.sum() + alone_b.sum()) - excused, box_error)

@@ -64,19 +64,21 @@ def pil_to_rgb(image: "Image") -> Pixels:
         if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip at 255
             grey = (np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8)
             return np.repeat(grey[..., None], 3, axis=2)
+        if image.mode == "P":  # straight to RGB, Pillow warns about a palette's transparency
+            image = image.convert("RGBA")
         return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
 @contextmanager
 def _decoding(origin: Path | str) -> Iterator[None]:
-    from PIL import Image
+    from PIL import Image, UnidentifiedImageError
 
     try:
         yield
     except ImageError:
         raise
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        unknown = isinstance(error, Image.UnidentifiedImageError)
+        unknown = isinstance(error, UnidentifiedImageError)
         reason = "it is not an image" if unknown else getattr(error, "strerror", None) or error
         raise ImageError(f"Cannot read {origin}: {reason}. Use a whole JPEG, PNG or other common image.") from error
 

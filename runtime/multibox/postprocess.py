@@ -36,7 +36,8 @@ def placed_boxes(offsets: Floats, priors: Floats, spec: ModelSpec, placement: Pl
     boxes = decode(offsets, priors, spec.variances)
     if placement.left or placement.top:
         boxes -= _per_corner(placement.left, placement.top)
-    return np.fmin(np.fmax(boxes, 0), _per_corner(placement.width, placement.height))
+    np.fmin(np.fmax(boxes, 0), _per_corner(placement.width, placement.height), out=boxes)
+    return boxes
 
 
 def to_source(boxes: Floats, placement: Placement) -> Floats:

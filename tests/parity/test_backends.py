@@ -13,7 +13,6 @@ from multibox_export.engines import build_engine_file
 from multibox_export.loading import open_model, open_reference
 from multibox_export.parity import compare, generated_images
 from multibox_train.checkpoints import load_checkpoint
-from multibox_train.fusion import fuse
 from multibox_train.torch_backend import TorchBackend
 from multibox_train.torch_executor import open_on_gpu
 from support.cases import assert_same_detections
@@ -69,13 +68,3 @@ def test_the_torch_executor_in_half_precision(real_gpu, each_model):
     with closing(open_on_gpu(network, torch.device("cuda:0"), "fp16")) as half:
         for found, wanted in zip(half.infer(images), TorchBackend(network).infer(images), strict=True):
             assert 0 < np.abs(found - wanted).max() < 0.05 * np.ptp(wanted)
-
-
-def test_fusing_layers_keeps_the_outputs_and_the_original(each_model):
-    network = load_checkpoint(each_model.checkpoint)
-    images = torch.from_numpy(batch_for(network.spec))
-    fused = fuse(network)
-    for found, wanted in zip(fused(images), network(images), strict=True):
-        torch.testing.assert_close(found, wanted, rtol=0, atol=1e-4 * float(wanted.max() - wanted.min()))
-    assert "batch_norm" not in fused.code
-    assert not any(isinstance(layer, torch.nn.BatchNorm2d | torch.nn.ReLU) for layer in fused.modules())

@@ -65,7 +65,7 @@ def test_a_cached_engine_that_tensorrt_rejects_is_rebuilt(standin, fast, cache):
     builds_to_open(standin, fast.onnx)
     (path,) = cache.glob("*.engine")
     write_engine(path, Engine(b"other", replace(read_engine(path).facts, engine_sha256=sha256(b"other"))))
-    with pytest.raises(ModelError, match="Serialization assertion failed. Rebuild it"):
+    with pytest.raises(ModelError, match=r"Serialization assertion failed\. Rebuild it"):
         Detector(path)
     assert builds_to_open(standin, fast.onnx) == 1
 

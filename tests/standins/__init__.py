@@ -26,8 +26,12 @@ def install(monkeypatch, kernels=None, library="tensorrt"):
     }
     for name, module in modules.items():
         monkeypatch.setitem(sys.modules, name, module)
-    monkeypatch.setattr(devices, "ctypes", SimpleNamespace(**vars(ctypes) | {"CDLL": lambda _: bindings.LibCuda(device)}))
-    monkeypatch.setattr(context, "_retained", {})
+    monkeypatch.setattr(
+        devices, "ctypes", SimpleNamespace(**vars(ctypes) | {"CDLL": lambda _: bindings.LibCuda(device)})
+    )
+    retained = {}
+    monkeypatch.setattr(context, "_retained", retained)
+    device.at_exit = lambda: [primary.destroy_idle_streams() for primary in retained.values()]
     forget()
     return device
 

@@ -111,6 +111,7 @@ class Device:
         return self.memory[base][address - base : address - base + size]
 
     def assert_clean(self):
+        self.at_exit()
         assert self.pushed == 0, "a context was left pushed"
         assert not self.live, f"never released: {list(self.live.values())}"
         assert set(self.memory) <= self.frames, "device memory was never freed"

@@ -15,7 +15,9 @@ class InterfaceFrame:
         target = device.view(self.base, whole.nbytes)
         device.queues[self.stream].put(lambda: np.copyto(target, whole.reshape(-1).view(np.uint8)))
         self.device, self.gpu = device, gpu
-        self.view = np.ndarray(pixels.shape, pixels.dtype, target, pixels.ctypes.data - whole.ctypes.data, pixels.strides)
+        self.view = np.ndarray(
+            pixels.shape, pixels.dtype, target, pixels.ctypes.data - whole.ctypes.data, pixels.strides
+        )
         interface = self.view.__array_interface__
         self.__cuda_array_interface__ = interface | {"stream": self.stream} if name_stream else interface
 

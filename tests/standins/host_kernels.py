@@ -12,10 +12,10 @@ from multibox.cuda.compiler import kernel_source
 from multibox.cuda.program import KERNEL_SIGNATURES
 
 
-def compile_library(source, *flags):
+def compile_library(source, *flags, names=tuple(KERNEL_SIGNATURES)):
     folder = Path(tempfile.mkdtemp())
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    exports = "".join(f"EXPORT({name})\n" for name in KERNEL_SIGNATURES)
+    exports = "".join(f"EXPORT({name})\n" for name in names)
     (folder / "kernels.cpp").write_text(Path(__file__).with_name("shim.hpp").read_text() + source + exports)
     options = ["-std=c++20", "-O1", "-g", "-ffp-contract=off", "-fno-strict-aliasing", "-shared", "-fPIC", "-pthread"]
     subprocess.run(["g++", *options, *flags, "kernels.cpp", "-o", "kernels.so"], cwd=folder, check=True)

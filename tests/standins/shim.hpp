@@ -10,6 +10,7 @@
 #include <vector>
 
 #define __global__
+#define __launch_bounds__(...)
 #define __device__ static
 #define __shared__ static
 using std::max, std::min;

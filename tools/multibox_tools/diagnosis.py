@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from multibox import DeviceError, MissingExtraError, MultiboxError
 from multibox.backends.onnx_runtime import has_cuda_provider
 from multibox.backends.tensorrt.library import installed_library
-from multibox.cuda.compiler import compile_cubin, kernel_source, nvrtc_version
-from multibox.cuda.program import KERNEL_SIGNATURES
+from multibox.cuda.compiler import nvrtc_version
+from multibox.cuda.program import load_kernels
 from multibox.cuda.session import Session
 from multibox.devices import cpu_count, cpu_name, has_gpu, list_gpus
 from multibox.extras import install_command, is_installed, require
@@ -66,8 +66,6 @@ def _cuda_libraries() -> str:
             f"{FIRST_DRIVERS.get(major, 'the newest')} or later, or install CUDA {supported} libraries: "
             f'pip install "cuda-bindings=={supported}.*" nvidia-cuda-nvrtc-cu{supported}'
         )
-    if has_gpu():
-        compile_cubin(kernel_source(), list_gpus()[0].arch)
     return f"cuda-bindings with NVRTC {major}.{minor}"
 
 
@@ -88,7 +86,7 @@ def _pipeline() -> str:
     session = Session(list_gpus()[0])
     try:
         with session.context:
-            session.open(KERNEL_SIGNATURES)
+            load_kernels(session)
     finally:
         session.close()
     return f"the kernels compile and load on {list_gpus()[0]}"

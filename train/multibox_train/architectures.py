@@ -7,8 +7,7 @@ from torch import Tensor
 
 from multibox.errors import OptionError
 from multibox.spec import ModelSpec
-from multibox_train.augmentation import light_augmentation, paper_augmentation
-from multibox_train.batches import Augmentation
+from multibox_train.augmentation import Augmentation, mosaic_augmentation, paper_augmentation
 from multibox_train.losses.aligned import aligned_loss
 from multibox_train.losses.multibox import multibox_loss
 from multibox_train.losses.targets import Targets
@@ -30,7 +29,7 @@ class Architecture:
 
 
 ARCHITECTURES = {
-    "ssd-fast": Architecture(ssd_fast.make_spec, ssd_fast.SsdFast, aligned_loss, light_augmentation, 8, 3e-3, 0.3),
+    "ssd-fast": Architecture(ssd_fast.make_spec, ssd_fast.SsdFast, aligned_loss, mosaic_augmentation, 8, 3e-3, 0.15),
     "ssd300": Architecture(ssd300.make_spec, ssd300.Ssd300, multibox_loss, paper_augmentation, 8, 5e-4, 0.2),
 }
 

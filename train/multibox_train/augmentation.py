@@ -1,6 +1,7 @@
 """Random views of a photo. Each step moves a window over it, and one warp then renders the window."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
 
 import cv2
 import numpy as np
@@ -31,20 +32,49 @@ class Example(NamedTuple):
         return Example(self.pixels, self.boxes[mask], self.classes[mask])
 
 
-def paper_augmentation(example: Example, size: tuple[int, int], rng: Generator) -> Example:
+class Photos(Protocol):
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> Example: ...
+
+
+Augmentation = Callable[[Example, Photos, tuple[int, int], Generator], Example]
+
+
+def paper_augmentation(example: Example, _others: Photos, size: tuple[int, int], rng: Generator) -> Example:
     """The SSD paper's sections 2.2 and 3.6: colour, zoom-out, IoU crop and flip. `size` is (width, height)."""
     example = example._replace(pixels=distort_colours(example.pixels, rng))
     window = crop_by_iou(zoom_out(example.window, rng), example.boxes, rng)
     return render(example.keeping(_centres_inside(example.boxes, window)), window, size, flip=rng.random() < 0.5)
 
 
-def light_augmentation(example: Example, size: tuple[int, int], rng: Generator) -> Example:
-    """Scale, shift, flip and lighting: mild, because a short run gains nothing from views that it cannot learn."""
-    window = jitter(example.window, rng)
+def mosaic_augmentation(example: Example, others: Photos, size: tuple[int, int], rng: Generator) -> Example:
+    """Half of the views are one photo scaled and shifted, and half are a mosaic with three of the `others`."""
+    if rng.random() < 0.5:
+        return mosaic([example, *(others[index] for index in rng.integers(len(others), size=3).tolist())], size, rng)
+    return _varied_view(example, jitter(example.window, rng), size, rng)
+
+
+def mosaic(examples: Sequence[Example], size: tuple[int, int], rng: Generator) -> Example:
+    """Parts of four photos around a random point: more objects a step, in surroundings that say nothing about them."""
+    (x, y), (width, height) = (rng.uniform(0.3, 0.7, 2) * size).astype(int).tolist(), size
+    tiles = (0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)
+    pixels, boxes, classes = np.empty((height, width, 3), np.uint8), [], []
+    for example, (left, top, right, bottom) in zip(examples, tiles, strict=True):
+        tile_size = right - left, bottom - top
+        sides = example.window[2:] * tile_size / size * np.exp(rng.uniform(-0.1, 0.6))
+        view = _varied_view(example, _somewhere(example.window, sides, rng.random(2)), tile_size, rng)
+        pixels[top:bottom, left:right] = view.pixels
+        boxes.append(view.boxes + np.array((left, top, left, top), np.float32))
+        classes.append(view.classes)
+    return Example(pixels, np.concatenate(boxes), np.concatenate(classes))
+
+
+def _varied_view(example: Example, window: Floats, size: tuple[int, int], rng: Generator) -> Example:
     inside = np.clip(example.boxes, np.tile(window[:2], 2), np.tile(window[2:], 2))
     visible = area(inside) >= MIN_VISIBLE_SHARE * area(example.boxes)
     view = render(example.keeping(visible), window, size, flip=rng.random() < 0.5)
-    return view._replace(pixels=change_lighting(view.pixels, rng))
+    return view._replace(pixels=(distort_colours if rng.random() < 0.3 else change_lighting)(view.pixels, rng))
 
 
 def change_lighting(pixels: Pixels, rng: Generator) -> Pixels:
@@ -84,7 +114,7 @@ def crop_by_iou(window: Floats, boxes: Floats, rng: Generator) -> Floats:
 
 def jitter(window: Floats, rng: Generator) -> Floats:
     """Zoom in or out, stretch a little, and shift."""
-    sides = window[2:] * np.exp(rng.uniform(-0.45, 0.4) + rng.uniform(-0.12, 0.12, 2))
+    sides = window[2:] * np.exp(rng.uniform(-0.65, 0.6) + rng.uniform(-0.18, 0.18, 2))
     shift = np.tile(window[2:] * rng.uniform(-0.08, 0.08, 2), 2).astype(np.float32)
     return _somewhere(window, sides, rng.random(2)) + shift
 

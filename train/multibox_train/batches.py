@@ -1,7 +1,7 @@
 """An endless, seeded stream of augmented training batches."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import count, islice
 
@@ -12,12 +12,11 @@ from multibox.devices import cpu_count
 from multibox.errors import DataError
 from multibox.images import read_rgb
 from multibox.spec import ModelSpec
-from multibox_train.augmentation import Example
+from multibox_train.augmentation import Augmentation, Example
 from multibox_train.data import Sample, Split
 
 CACHE_BYTES = 2 << 30
 CACHE_SCALE = 1.4  # photos are kept this much larger than the input, so that zooming in shows detail
-Augmentation = Callable[[Example, tuple[int, int], np.random.Generator], Example]
 
 
 class TrainingPhotos:
@@ -58,7 +57,7 @@ def stream_batches(
 
     def make(number: int, indices: list[int]) -> list[Example]:
         rng = np.random.default_rng((seed, number))
-        return [augment(photos[index], size, rng) for index in indices]
+        return [augment(photos[index], photos, size, rng) for index in indices]
 
     order = _shuffled_epochs(len(photos), seed)
     jobs = ((number, list(islice(order, batch_size))) for number in count(1))

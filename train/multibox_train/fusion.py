@@ -1,34 +1,19 @@
 """Rewriting a trained network to launch fewer GPU kernels, which is what a small network's latency is made of."""
 
 import copy
-import operator
+from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
-import torch
-from torch import Tensor, fx, nn
+from torch import fx, nn
 from torch.nn import functional as F
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from multibox_train.models.network import Network
 
 
-class FusedConvolution(nn.Module):
-    """A convolution, its bias and a ReLU as one cuDNN call."""
-
-    def __init__(self, convolution: nn.Conv2d) -> None:
-        super().__init__()
-        self.convolution = convolution
-
-    def forward(self, features: Tensor) -> Tensor:
-        layer: Any = self.convolution
-        if not features.is_cuda:
-            return F.relu(layer(features))
-        geometry = layer.stride, layer.padding, layer.dilation, layer.groups
-        return torch.cudnn_convolution_relu(features, layer.weight, layer.bias, *geometry)
-
-
-def fuse(network: Network) -> fx.GraphModule:
-    """A copy with each batch norm folded into its convolution, and each ReLU fused with it."""
+def fuse(network: Network, make_layer: Callable[[nn.Conv2d, bool], nn.Module]) -> fx.GraphModule:
+    """A copy with batch norms folded into convolutions, and those replaced by `make_layer(convolution, then_relu)`."""
     traced = fx.symbolic_trace(copy.deepcopy(network))
     for node in list(traced.graph.nodes):
         if isinstance(_module(traced, node), nn.Identity):
@@ -40,9 +25,10 @@ def fuse(network: Network) -> fx.GraphModule:
         if (user := _only_user(node)) and (statistics := _batch_norm_statistics(traced, user)):
             layer.weight, layer.bias = fuse_conv_bn_weights(layer.weight, layer.bias, *statistics)
             _bypass(user)
-        if (user := _only_user(node)) and isinstance(_module(traced, user), nn.ReLU):
-            traced.add_submodule(node.target, FusedConvolution(layer))
+        relu = False
+        if (user := _only_user(node)) and (relu := isinstance(_module(traced, user), nn.ReLU)):
             _bypass(user)
+        traced.add_submodule(node.target, make_layer(layer, relu))
     traced.graph.eliminate_dead_code(lambda node: node.op in ("placeholder", "output"))  # timm's shape assertions
     traced.delete_all_unused_submodules()
     traced.recompile()
@@ -70,8 +56,5 @@ def _batch_norm_statistics(traced: fx.GraphModule, node: fx.Node) -> tuple[Any, 
     if node.target is not F.batch_norm:
         return None
     named: Any = node.normalized_arguments(traced, normalize_to_only_use_kwargs=True)
-    values = fx.node.map_arg(
-        named.kwargs,
-        lambda source: operator.attrgetter(str(source.target))(traced) if source.op == "get_attr" else None,
-    )
-    return tuple(values[name] for name in ("running_mean", "running_var", "eps", "weight", "bias"))
+    values = (named.kwargs[name] for name in ("running_mean", "running_var", "eps", "weight", "bias"))
+    return tuple(attrgetter(str(value.target))(traced) if isinstance(value, fx.Node) else value for value in values)

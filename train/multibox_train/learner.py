@@ -15,9 +15,9 @@ from multibox_train.mixed_precision import prepare_bfloat16
 from multibox_train.models.network import Network
 from multibox_train.schedule import learning_rate_factor
 
-WEIGHT_DECAY = 0.05
+WEIGHT_DECAY = 0.2
 MAX_GRADIENT_NORM = 10.0
-AVERAGED_SHARE = 0.05  # the running average spans about this share of the steps so far
+AVERAGED_SHARE = 0.2  # the running average spans about this share of the steps so far
 
 
 class Learner:

@@ -11,8 +11,8 @@ RESERVE_MARGIN = 1.5
 
 
 def learning_rate_factor(progress: float) -> float:
-    """A linear warm-up, then a cosine to zero. `progress` runs from 0 to 1."""
-    return min(1, 0.02 + progress / WARM_UP) * (1 + math.cos(math.pi * progress)) / 2
+    """A linear warm-up, and no decay: on few photos, averaging the weights generalises better than settling does."""
+    return min(1, 0.02 + progress / WARM_UP)
 
 
 class StepSchedule:

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
@@ -34,15 +35,16 @@ def describe(device: torch.device) -> str:
 def exact_inference(tune: bool = False) -> Iterator[None]:
     """No gradients, and no TF32, which cuDNN uses unasked and which keeps only 10 bits of each product."""
     with _settings_lock, torch.inference_mode():  # the settings belong to the whole process
-        cudnn = torch.backends.cudnn
-        before = cudnn.conv.fp32_precision, cudnn.benchmark  # type: ignore[attr-defined]
-        cudnn.conv.fp32_precision, cudnn.benchmark = "ieee", tune  # type: ignore[attr-defined]
+        cudnn: Any = torch.backends.cudnn
+        matmul = torch.backends.cuda.matmul
+        before = cudnn.conv.fp32_precision, matmul.fp32_precision, cudnn.benchmark
+        cudnn.conv.fp32_precision, matmul.fp32_precision, cudnn.benchmark = "ieee", "ieee", tune
         try:
             yield
         except torch.OutOfMemoryError as error:
             raise DeviceError("The GPU is out of memory. Free some, or pass fewer frames at once.") from error
         finally:
-            cudnn.conv.fp32_precision, cudnn.benchmark = before  # type: ignore[attr-defined]
+            cudnn.conv.fp32_precision, matmul.fp32_precision, cudnn.benchmark = before
 
 
 class TorchBackend:
@@ -51,7 +53,7 @@ class TorchBackend:
     def __init__(self, network: Network, threads: int | None = None) -> None:
         if threads is not None:
             torch.set_num_threads(thread_count(threads))
-        self._network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._network = network.to(memory_format=torch.channels_last)
         self._device = network.mean.device
         self.spec = network.spec
         self.name = "torch"

@@ -1,15 +1,18 @@
 """A PyTorch network as the executor of the runtime's CUDA pipeline."""
 
+from functools import partial
 from types import SimpleNamespace
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from multibox.cuda.pipeline import CudaPipeline
 from multibox.cuda.program import Tensors
+from multibox.cuda.session import Session
 from multibox.devices import find_gpu
 from multibox.errors import DeviceError, OptionError
+from multibox_train.fused_layers import fused_layer
 from multibox_train.fusion import fuse
 from multibox_train.models.network import Network
 from multibox_train.torch_backend import exact_inference
@@ -22,15 +25,16 @@ DTYPES = {"fp32": torch.float32, "fp16": torch.float16}
 def open_on_gpu(network: Network, device: torch.device, precision: Precision = "fp32") -> CudaPipeline:
     if precision not in DTYPES:
         raise OptionError(f"The precision is 'fp32' or 'fp16', not {precision!r}.")
-    gpu = find_gpu(device.index)
-    return CudaPipeline(network.spec, gpu, "torch", MAX_BATCH, lambda _: TorchExecutor(network, device, precision))
+    executor = partial(TorchExecutor, network, device, DTYPES[precision])
+    return CudaPipeline(network.spec, find_gpu(device.index), "torch", MAX_BATCH, executor)
 
 
 class TorchExecutor:
-    def __init__(self, network: Network, device: torch.device, precision: Precision) -> None:
+    def __init__(self, network: Network, device: torch.device, dtype: torch.dtype, session: Session) -> None:
         self._shapes, self._device = network.spec.tensor_shapes.values(), device
         with exact_inference():
-            self._module = fuse(network).to(device, DTYPES[precision], memory_format=torch.channels_last)  # type: ignore[call-overload]
+            fused: Any = fuse(network, partial(fused_layer, session, dtype))
+            self._module = fused.to(device, dtype, memory_format=torch.channels_last)
         torch.cuda.current_stream(device).synchronize()  # the weights are read from another stream
         # A captured graph keeps using the memory of tensors that torch thinks freed. In a private pool, it stays ours.
         self._pool = torch.cuda.MemPool()
@@ -50,6 +54,7 @@ class TorchExecutor:
             raise DeviceError(f"torch failed on {self._device}: {error}") from error
 
     def close(self) -> None:
+        self._module.cpu()  # it is in a reference cycle, and would hold its memory until a collection
         del self._module, self._pool
         torch.cuda.empty_cache()
 

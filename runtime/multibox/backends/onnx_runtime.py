@@ -28,6 +28,8 @@ class OnnxRuntimeBackend:
         runtime.disable_telemetry_events()
         options = runtime.SessionOptions()
         options.intra_op_num_threads = thread_count(threads)
+        # Workers that spin on after a run take the cores from resizing, and from the application.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
         options.log_severity_level = 4  # failures are raised, and need not be printed too
         providers: list[Any] = ["CPUExecutionProvider"]
         if gpu:

@@ -19,7 +19,7 @@ DIGEST_BYTES = 32
 
 
 def kernel_source() -> str:
-    """All kernels as one text, after the constants that they share with the Python reference."""
+    """The pipeline's kernels as one text, after the constants that they share with the Python reference."""
     constants = (
         f"constexpr int MAX_CANDIDATES = {MAX_CANDIDATES}, LETTERBOX_GREY = {LETTERBOX_GREY};\n"
         f"constexpr float MAX_LOG_RATIO = {MAX_LOG_RATIO}f;\n"
@@ -37,14 +37,14 @@ def nvrtc_version() -> tuple[int, int]:
     return major, minor
 
 
-def cached_cubin(arch: str) -> bytes:
-    path = cache_path("cubin", kernel_source(), OPTIONS, arch, nvrtc_version())
+def cached_cubin(source: str, arch: str) -> bytes:
+    path = cache_path("cubin", source, OPTIONS, arch, nvrtc_version())
     with suppress(OSError):
         stored = path.read_bytes()
         digest, cubin = stored[:DIGEST_BYTES], stored[DIGEST_BYTES:]
         if hashlib.sha256(cubin).digest() == digest:  # the driver takes no length, and would read past a cut file
             return cubin
-    cubin = compile_cubin(kernel_source(), arch)
+    cubin = compile_cubin(source, arch)
     write_atomically(path, hashlib.sha256(cubin).digest() + cubin)
     return cubin
 

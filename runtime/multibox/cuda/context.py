@@ -1,6 +1,8 @@
 """A GPU's primary context, the one that torch and TensorRT also use."""
 
 import threading
+import weakref
+from contextlib import suppress
 from types import TracebackType
 from typing import Any
 
@@ -10,10 +12,19 @@ from multibox.extras import require
 
 OUT_OF_MEMORY = "The GPU is out of memory. Stop other work on it, or use a smaller batch or input size."
 CUDA_ERROR_OUT_OF_MEMORY = 2
+NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING: no implicit waits on other libraries' default stream
 
 # Retained once and kept, as the CUDA runtime does: pycuda's detach leaves a primary context on the driver's stack.
-_retained: dict[int, Any] = {}
+_retained: dict[int, "PrimaryContext"] = {}
 _retaining = threading.Lock()
+
+
+def primary_context(gpu: Gpu) -> "PrimaryContext":
+    with _retaining:
+        if gpu.ordinal not in _retained:
+            _retained[gpu.ordinal] = context = PrimaryContext(gpu)
+            weakref.finalize(context, context.destroy_idle_streams)  # at exit, after every pipeline's own
+        return _retained[gpu.ordinal]
 
 
 class PrimaryContext:
@@ -22,14 +33,25 @@ class PrimaryContext:
     def __init__(self, gpu: Gpu) -> None:
         self.gpu = gpu
         self.pycuda = require("pycuda.driver", "gpu")
+        self._idle_streams: list[Any] = []
         try:
-            with _retaining:
-                if gpu.ordinal not in _retained:
-                    self.pycuda.init()
-                    _retained[gpu.ordinal] = self.pycuda.Device(gpu.ordinal).retain_primary_context()
+            self.pycuda.init()
+            self._context = self.pycuda.Device(gpu.ordinal).retain_primary_context()
         except self.pycuda.Error as error:
             raise self._translated(error) from error
-        self._context = _retained[gpu.ordinal]
+
+    def borrow_stream(self) -> Any:
+        """Streams are reused, because torch keeps a cuBLAS workspace for every stream that it has ever seen."""
+        with _retaining:
+            return self._idle_streams.pop() if self._idle_streams else self.pycuda.Stream(NON_BLOCKING)
+
+    def return_stream(self, stream: Any) -> None:
+        self._idle_streams.append(stream)
+
+    def destroy_idle_streams(self) -> None:
+        if self._idle_streams:
+            with suppress(DeviceError), self:
+                self._idle_streams.clear()
 
     def __enter__(self) -> None:
         try:

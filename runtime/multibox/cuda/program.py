@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from multibox.arrays import Floats
+from multibox.cuda.compiler import kernel_source
 from multibox.cuda.session import Session
 from multibox.cuda.table import ROW, result_words
 from multibox.priors import make_priors
@@ -41,13 +42,19 @@ class Executor(Protocol):
     def close(self) -> None: ...
 
 
+def load_kernels(session: Session) -> dict[str, int]:
+    source = kernel_source()
+    return {name: session.load(source, name, signature) for name, signature in KERNEL_SIGNATURES.items()}
+
+
 class Program:
     """Write `table`, call `start`, wait for the session's stream, and read `results`."""
 
     def __init__(
         self, session: Session, spec: ModelSpec, max_batch: int, make_executor: Callable[[Session], Executor]
     ) -> None:
-        session.open(KERNEL_SIGNATURES)
+        session.open()
+        self._kernels = load_kernels(session)
         self._session, self._spec = session, spec
         images, offsets, scores = (max_batch * math.prod(shape) for shape in spec.tensor_shapes.values())
         self._tensors = Tensors(session.allocate(images), session.allocate(4 * offsets), session.allocate(4 * scores))
@@ -98,13 +105,13 @@ class Program:
         width, height = self._spec.width, self._spec.height
         self._session.upload(self._table, self.table[: batch * ROW.size])
         grid = math.ceil(width * height / RESIZE_THREADS), batch
-        self._session.launch("resize_frames", grid, RESIZE_THREADS, self._table, self._tensors.images, width, height)
+        self._launch("resize_frames", grid, RESIZE_THREADS, self._table, self._tensors.images, width, height)
 
     def _network(self, batch: int) -> None:
         self._executor.enqueue(batch, self._tensors, self._session.stream)
 
     def _postprocess(self, batch: int) -> None:
-        spec, launch, classes = self._spec, self._session.launch, len(self._spec.labels)
+        spec, launch, classes = self._spec, self._launch, len(self._spec.labels)
         inputs = self._table, self._tensors.offsets, self._priors, spec.prior_count, classes
         decoding = *inputs, *spec.variances, spec.max_detections, self._survivors
         launch("suppress_by_class", (classes, batch), SELECT_THREADS, *decoding, self._tensors.scores, spec.top_k)
@@ -112,3 +119,6 @@ class Program:
 
     def _download(self, batch: int) -> None:
         self._session.download(self.results[:batch], self._results)
+
+    def _launch(self, kernel: str, grid: tuple[int, int], threads: int, *arguments: float) -> None:
+        self._session.launch(self._kernels[kernel], grid, threads, *arguments)

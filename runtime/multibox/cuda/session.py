@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from multibox.cuda.compiler import cached_cubin
-from multibox.cuda.context import PrimaryContext, checked
+from multibox.cuda.context import checked, primary_context
 from multibox.devices import Gpu
 from multibox.errors import DeviceError
 from multibox.extras import require
 
 log = logging.getLogger("multibox")
 
-NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING: no implicit waits on other libraries' default stream
 NO_TIMING = 2  # CU_EVENT_DISABLE_TIMING
 RECORD_EXTERNAL = 1  # CU_EVENT_RECORD_EXTERNAL: a captured record that the host can time
 
@@ -28,26 +27,28 @@ class Session:
     """
 
     def __init__(self, gpu: Gpu) -> None:
-        self.context = PrimaryContext(gpu)
+        self.context = primary_context(gpu)
         self._pycuda = self.context.pycuda
         self._driver = require("cuda.bindings.driver", "gpu")
         self._cleanup = ExitStack()
         self._streams: dict[str, Any] = {}
-        self._kernels: dict[str, Any] = {}
-        self._module: Any = None
+        self._modules: dict[str, Any] = {}
+        self._kernels: list[Any] = []
         self._capturing = False
 
-    def open(self, signatures: dict[str, str]) -> None:
-        """`signatures` gives each kernel's parameters, in `struct` notation."""
-        cubin = cached_cubin(self.context.gpu.arch)
+    def open(self) -> None:
         for name in ("compute", "upload"):
-            self._streams[name] = self._pycuda.Stream(NON_BLOCKING)
+            self._streams[name] = self.context.borrow_stream()
         self.stream: int = self._streams["compute"].handle
         self.upload_stream: int = self._streams["upload"].handle
-        self._module = self._pycuda.module_from_buffer(cubin)
-        for name, kinds in signatures.items():
-            self._kernels[name] = self._module.get_function(name).prepare(kinds)
         self._handover = self.new_event(NO_TIMING)
+
+    def load(self, source: str, name: str, signature: str) -> int:
+        """A number by which to `launch` the kernel `name`. `signature` gives its parameters in `struct` notation."""
+        if source not in self._modules:
+            self._modules[source] = self._pycuda.module_from_buffer(cached_cubin(source, self.context.gpu.arch))
+        self._kernels.append(self._modules[source].get_function(name).prepare(signature))
+        return len(self._kernels) - 1
 
     def on_close(self, release: Callable[..., object], *arguments: object) -> None:
         self._cleanup.callback(release, *arguments)
@@ -59,8 +60,9 @@ class Session:
                 self._cleanup.close()
             finally:
                 self._kernels.clear()
-                self._module = None
-                self._streams.clear()
+                self._modules.clear()
+                while self._streams:
+                    self.context.return_stream(self._streams.popitem()[1])
 
     def allocate(self, size: int) -> int:
         """The address of `size` bytes on the device, zeroed on the compute stream."""
@@ -81,7 +83,7 @@ class Session:
     def download(self, array: "np.typing.NDArray[Any]", address: int) -> None:
         self._pycuda.memcpy_dtoh_async(array, address, self._streams["compute"])
 
-    def launch(self, kernel: str, grid: tuple[int, int], threads: int, *arguments: float) -> None:
+    def launch(self, kernel: int, grid: tuple[int, int], threads: int, *arguments: float) -> None:
         self._kernels[kernel].prepared_async_call(grid, (threads, 1, 1), self._streams["compute"], *arguments)
 
     def synchronise(self) -> None:

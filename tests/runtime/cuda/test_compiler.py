@@ -20,10 +20,10 @@ def test_a_failure_quotes_nvrtc():
 
 def test_the_cache_is_used_unless_damaged(tmp_path, monkeypatch):
     monkeypatch.setenv("MULTIBOX_CACHE", str(tmp_path))
-    cubin = compiler.cached_cubin("sm89")
+    cubin = compiler.cached_cubin(compiler.kernel_source(), "sm89")
     (path,) = tmp_path.iterdir()
     monkeypatch.setattr(compiler, "compile_cubin", lambda source, arch: b"compiled again")
-    assert compiler.cached_cubin("sm89") == cubin
-    assert compiler.cached_cubin("sm90") == b"compiled again"
+    assert compiler.cached_cubin(compiler.kernel_source(), "sm89") == cubin
+    assert compiler.cached_cubin(compiler.kernel_source(), "sm90") == b"compiled again"
     path.write_bytes(path.read_bytes()[:-9])
-    assert compiler.cached_cubin("sm89") == b"compiled again"
+    assert compiler.cached_cubin(compiler.kernel_source(), "sm89") == b"compiled again"

@@ -52,8 +52,7 @@ def test_a_really_refused_capture_gives_the_same_result(fast, caplog):
         expected = detector(FRAME)
     with Detector(open_model(fast.checkpoint), score=0.05) as detector, caplog.at_level("INFO", "multibox"):
         executor = detector.backend._program._executor
-        network = executor._module
-        executor._module = lambda images: (images.sum().item(), network(images))[1]  # waits, which capture forbids
+        executor._module.register_forward_pre_hook(lambda _, images: images[0].cpu().numel() and None)  # it waits
         for _ in range(2):
             assert_same_detections(detector(FRAME), expected, score=1e-5)
     assert "capture was refused" in caplog.text

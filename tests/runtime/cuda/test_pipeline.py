@@ -70,7 +70,9 @@ def test_the_next_batch_is_uploaded_before_the_last_is_waited_for(standin, fast)
 @pytest.mark.parametrize("kind", ["named stream", "no stream", "dlpack"])
 def test_a_frame_is_not_read_before_its_producer_is_done(standin, kind):
     pixels = noise(100, 120, 3)[5:90, 7:100:2]
-    frame = DlpackFrame(standin, pixels) if kind == "dlpack" else InterfaceFrame(standin, pixels, 0, kind != "no stream")
+    frame = (
+        DlpackFrame(standin, pixels) if kind == "dlpack" else InterfaceFrame(standin, pixels, 0, kind != "no stream")
+    )
     check_resizing([pixels], [frame])
 
 
@@ -164,7 +166,13 @@ def test_stages_are_timed(gpu):
 
 def test_out_of_memory_is_a_clear_error(standin, fast):
     Detector(fast.onnx).close()
-    for call in ("mem_alloc", "pagelocked_empty", "cuEventCreate", "deserialize_cuda_engine", "create_execution_context"):
+    for call in (
+        "mem_alloc",
+        "pagelocked_empty",
+        "cuEventCreate",
+        "deserialize_cuda_engine",
+        "create_execution_context",
+    ):
         standin.failures[call] = OutOfMemoryError()
         with pytest.raises(DeviceError, match="out of memory"), Detector(fast.onnx) as detector:
             detector(FRAME)
@@ -177,8 +185,10 @@ def test_any_driver_call_may_fail_and_everything_is_still_released(standin, fast
             detector.time_stages([FRAME])
 
     use()
+    standin.assert_clean()
     standin.calls.clear()
     use()
+    standin.assert_clean()
     refused = 0
     for number in range(1, len(standin.calls) + 1):
         standin.calls.clear()

@@ -1,6 +1,7 @@
 """The types that every label reader gives."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,6 +49,8 @@ def parse_object(label: str | None, corners: Sequence[str | None], where: str) -
         raise DataError(f"{where}: a box has no class name. Name its class, or remove it.")
     box = []
     for name, text in zip(CORNER_NAMES, corners, strict=True):
+        if re.fullmatch(r"\s*[1-9]\d?,\d{3}\s*", text or ""):
+            raise DataError(f"{where}: {name} is {text!r}, whose comma may mark thousands or decimals. Use a point.")
         try:
             value = float((text or "").replace(",", "."))
         except ValueError:

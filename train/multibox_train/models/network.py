@@ -28,7 +28,7 @@ class Network(nn.Module):
 
     def normalise(self, images: Tensor) -> Tensor:
         # The cast comes first: TensorRT cannot transpose uint8.
-        return (images.to(self.mean.dtype).permute(0, 3, 1, 2) - self.mean) * self.gain
+        return (images.type_as(self.mean).permute(0, 3, 1, 2) - self.mean) * self.gain
 
     def predict(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """Normalised [B,3,H,W] to offsets [B,P,4] and logits."""
@@ -48,7 +48,7 @@ class Network(nn.Module):
 
 def rows_by_prior(maps: Sequence[Tensor], width: int) -> Tensor:
     """Prediction maps [B,A*width,H,W] to [B,P,width], in the priors' order."""
-    return torch.cat([level.permute(0, 2, 3, 1).flatten(1) for level in maps], dim=1).unflatten(1, (-1, width))
+    return torch.unflatten(torch.cat([level.permute(0, 2, 3, 1).flatten(1) for level in maps], dim=1), 1, (-1, width))
 
 
 def timm_model(name: str, pretrained: bool) -> nn.Module:

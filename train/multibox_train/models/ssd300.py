@@ -61,7 +61,7 @@ class L2Norm(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         # The sum of squares overflows half precision.
-        norm = torch.linalg.vector_norm(features, dim=1, keepdim=True, dtype=torch.float32)
+        norm: Tensor = torch.linalg.vector_norm(features, dim=1, keepdim=True, dtype=torch.float32)
         return features * norm.clamp(min=1e-4).reciprocal().to(self.scale.dtype) * self.scale
 
 

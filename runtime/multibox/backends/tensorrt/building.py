@@ -6,7 +6,7 @@ from typing import Any
 
 from multibox.backends.tensorrt.engine_file import MAX_BATCH, Engine, EngineFacts, Target, sha256, this_platform
 from multibox.backends.tensorrt.library import Library
-from multibox.cuda.context import PrimaryContext
+from multibox.cuda.context import primary_context
 from multibox.devices import Gpu
 from multibox.errors import ModelError, OptionError
 from multibox.model_files import parse_onnx
@@ -30,7 +30,7 @@ def build_engine(content: bytes, origin: Path, library: Library, where: Gpu | st
         raise OptionError(f"--max-batch is from 1 to {MAX_BATCH}, not {max_batch}.")
     spec = parse_onnx(content, origin)[1]
     library.errors.clear()
-    with PrimaryContext(where) if isinstance(where, Gpu) else nullcontext():
+    with primary_context(where) if isinstance(where, Gpu) else nullcontext():
         plan = _build_plan(content, origin, library, where, spec.tensor_shapes[INPUT_NAME], max_batch)
     target = target_for(library, where)
     facts = EngineFacts(

@@ -1,0 +1,38 @@
+# Every target first sets up .venv. On a GPU machine, `make test-gpu` uses a second one with the gpu extra.
+PYTHON ?= python3
+VENV ?= .venv
+EXTRAS ?= cpu,rtx,train,dev
+BIN := $(VENV)/bin
+
+.PHONY: setup demo test lint test-gpu gpu-checks
+
+setup: $(VENV)/installed
+
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable ".[$(EXTRAS)]"
+	touch $@
+
+demo: setup
+	$(BIN)/multibox demo
+
+test: setup
+	$(BIN)/python -m pytest
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-gpu:
+	$(MAKE) setup gpu-checks VENV=.venv-gpu EXTRAS=gpu,train,dev PYTHON_GPU=.venv-gpu/bin/python
+
+# The same checks in an environment that you already have: make gpu-checks PYTHON_GPU=python3
+PYTHON_GPU ?= $(PYTHON)
+gpu-checks:
+	$(PYTHON_GPU) -m multibox_tools doctor
+	$(PYTHON_GPU) -m pytest -m gpu --require-gpu
+	$(PYTHON_GPU) benchmarks/gpu.py
+
+.NOTPARALLEL:

@@ -1,0 +1,81 @@
+import json
+
+import numpy as np
+import pytest
+
+from multibox import Detector
+from multibox.spec import PriorLevel
+from multibox_export.parity import compare
+from support.cases import noise, random_outputs
+from support.models import ScriptedBackend, make_spec
+from support.tampering import tampered_onnx, with_scaled_weight, with_spec, with_swapped_channels, with_wider_prior
+
+FRAMES = [noise(480, 640, 3)]
+
+
+@pytest.mark.parametrize(
+    ("tamper", "stage"),
+    [
+        (lambda model: None, None),
+        (with_scaled_weight, "offsets"),
+        (with_swapped_channels, "offsets"),
+        (with_wider_prior, "priors"),
+        (with_spec(lambda spec: spec["labels"].reverse()), "spec"),
+    ],
+)
+def test_verify_names_the_first_stage_that_differs(cli, fast, tmp_path, tamper, stage):
+    result = cli(
+        "verify", fast.checkpoint, tampered_onnx(fast.onnx, tmp_path / "a.onnx", tamper), "--json", "--device=cpu"
+    )
+    assert (result.exit_code, json.loads(result.stdout)["first_difference"]) == (int(bool(stage)), stage)
+
+
+def test_the_threshold_is_lowered_until_there_is_something_to_compare():
+    spec, offsets, scores = random_outputs("all pass", 1)
+    report = compare(*(ScriptedBackend(spec, offsets, scores / 1000) for _ in range(2)), FRAMES)
+    assert report.first_difference is None
+    assert report.detections > 0
+    assert report.lowest_score < 0.001
+
+
+def test_nothing_to_compare_is_not_parity():
+    assert compare(ScriptedBackend(make_spec()), ScriptedBackend(make_spec()), FRAMES).first_difference
+
+
+class OwnPostprocessing(ScriptedBackend):
+    """Its tensors are right, and `change` spoils its detections."""
+
+    def detect(self, frames, thresholds):
+        found = Detector(ScriptedBackend(self.spec, self.offsets, self.scores), score=thresholds.score)(FRAMES[0])
+        return [type(found)(*self.change(found.xyxy, found.confidence, found.class_id), found.class_names)]
+
+    time_stages = NotImplemented
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda boxes, scores, classes: (boxes + 0.2, scores, classes),
+        lambda boxes, scores, classes: (boxes, scores + 0.001, classes),
+        lambda boxes, scores, classes: (boxes, scores, (classes + 1) % 3),
+        lambda *arrays: [array[1:] for array in arrays],
+        lambda *arrays: [np.concatenate((array[:1], array)) for array in arrays],
+    ],
+)
+def test_wrong_post_processing_is_caught(change):
+    spec, rng = make_spec(max_detections=300), np.random.default_rng(0)
+    scores = rng.random((spec.prior_count, 3), np.float32) ** 20
+    candidate = OwnPostprocessing(spec, None, scores)
+    candidate.change = change
+    assert compare(ScriptedBackend(spec, None, scores), candidate, FRAMES).first_difference.name == "detections"
+
+
+def test_a_tie_that_rounding_breaks_the_other_way_is_excused_with_what_follows_from_it():
+    # Four boxes in a row, each overlapping the next: keeping the first keeps the third, and the second the fourth.
+    spec = make_spec(classes=2, iou_threshold=0.3, priors=(PriorLevel(1, 4, (10, 40), ((24, 20),)),))
+    first = np.array([[0.9, 0.9], [0.89999, 0], [0.8, 0], [0.7, 0]], np.float32)
+    second = first.copy()
+    second[1, 0] = 0.90001
+    report = compare(ScriptedBackend(spec, None, first), ScriptedBackend(spec, None, second), FRAMES)
+    assert report.first_difference is None
+    assert "4 at a threshold" in report.stages[-1].detail

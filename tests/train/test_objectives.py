@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+import torch
+from torchvision.ops import generalized_box_iou_loss
+
+from multibox.boxes import corners, encode
+from multibox.priors import make_priors
+from multibox_train.architectures import ARCHITECTURES
+from multibox_train.augmentation import Example, render
+from multibox_train.losses.aligned import aligned_loss, generalized_iou_loss, match_by_alignment
+from multibox_train.losses.targets import Targets
+
+PRIORS = torch.from_numpy(make_priors(ARCHITECTURES["ssd-fast"].make_spec(("a", "b"), None)))
+
+
+def targets(*images):
+    boxes = [np.array(image, np.float32).reshape(-1, 4) for image in images]
+    return Targets.padded(boxes, [np.arange(len(image)) % 2 for image in images], "cpu")
+
+
+@pytest.mark.parametrize("name", ARCHITECTURES)
+@pytest.mark.parametrize(
+    "images",
+    [([], []), ([[5, 5, 5, 5], [9, 9, 90, 9]], []), ([[0, 0, 1e-3, 1e-3], [9, 9, 90, 99]], [[0, 0, 300, 300]])],
+)
+@pytest.mark.parametrize("spread", [1, 300])
+def test_losses_and_gradients_are_finite(name, images, spread):
+    torch.manual_seed(0)
+    offsets, logits = ((spread * torch.randn(2, len(PRIORS), width)).requires_grad_() for width in (4, 3))
+    loss = sum(ARCHITECTURES[name].loss(offsets, logits, targets(*images), PRIORS, (0.1, 0.2)).values())
+    loss.backward()
+    assert all(tensor.isfinite().all() for tensor in (loss, offsets.grad, logits.grad))
+
+
+def test_a_photo_with_no_objects_pushes_every_score_down():
+    logits = torch.zeros(1, len(PRIORS), 2, requires_grad=True)
+    aligned_loss(torch.zeros(1, len(PRIORS), 4), logits, targets([]), PRIORS, (0.1, 0.2))["class"].backward()
+    assert (logits.grad > 0).all()
+
+
+def test_each_object_takes_nine_priors_that_lie_on_it():
+    wanted = targets([[20, 20, 60, 60], [150, 100, 300, 310]], [[200, 10, 206, 16]])
+    matches = match_by_alignment(
+        corners(PRIORS, torch).expand(2, -1, -1), torch.ones(2, len(PRIORS), 2), wanted, PRIORS
+    )
+    for image, index in ((0, 0), (0, 1), (1, 0)):
+        centres = PRIORS[matches[image] == index, :2]
+        assert len(centres) == 9
+        assert ((centres > wanted.boxes[image, index, :2] - 16) & (centres < wanted.boxes[image, index, 2:] + 16)).all()
+    assert (matches[1] <= 0).all()
+
+
+def test_perfect_boxes_have_no_box_loss():
+    wanted = targets([[20, 30, 90, 140]])
+    offsets = encode(wanted.boxes, PRIORS[None], (0.1, 0.2), torch)
+    assert aligned_loss(offsets, torch.zeros(1, len(PRIORS), 2), wanted, PRIORS, (0.1, 0.2))["box"] < 1e-4
+
+
+def test_generalized_iou_equals_torchvision():
+    first, second = torch.rand(2, 99, 2, 2, generator=torch.manual_seed(0)).sort(dim=2).values.flatten(2) * 99
+    torch.testing.assert_close(generalized_iou_loss(first, second), generalized_box_iou_loss(first, second))
+
+
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_augmented_boxes_stay_on_their_objects(name):
+    pixels, checked = np.zeros((150, 200, 3), np.uint8), 0
+    pixels[30:90, 40:130] = 255
+    photo = Example(pixels, np.array([[40, 30, 130, 90]], np.float32), np.array([1]))
+    empty = Example(np.zeros((50, 70, 3), np.uint8), np.zeros((0, 4), np.float32), np.zeros(0, np.int64))
+    for seed in range(60):
+        view = ARCHITECTURES[name].augment(photo, [empty], (160, 128), np.random.default_rng(seed))
+        assert view.pixels.shape == (128, 160, 3)
+        for box in view.boxes:
+            rows, columns = np.nonzero(view.pixels.min(axis=2) > 175)
+            np.testing.assert_allclose(box, (columns.min(), rows.min(), columns.max() + 1, rows.max() + 1), atol=2.5)
+            checked += 1
+        assert not len(ARCHITECTURES[name].augment(empty, [empty], (160, 128), np.random.default_rng(seed)).boxes)
+    assert checked > 40
+
+
+def test_a_whole_view_is_the_resize_that_deployment_uses():
+    import cv2
+
+    photo = Example(np.random.default_rng(0).integers(0, 256, (90, 130, 3), np.uint8), np.zeros((0, 4)), np.zeros(0))
+    for flip in (False, True):
+        view = render(photo, photo.window, (64, 48), flip).pixels[:, :: -1 if flip else 1]
+        assert np.abs(view.astype(int) - cv2.resize(photo.pixels, (64, 48))).mean() < 1

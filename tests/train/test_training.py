@@ -1,0 +1,141 @@
+import pickle
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+from multibox import DataError, Detector, DeviceError, ModelError, OptionError, OutputError
+from multibox_export.loading import open_model
+from multibox_export.onnx_export import export_onnx
+from multibox_train.architectures import ARCHITECTURES
+from multibox_train.batches import TrainingPhotos, stream_batches
+from multibox_train.checkpoints import load_checkpoint
+from multibox_train.data import Dataset, Sample, load_dataset
+from multibox_train.evaluation import evaluate
+from multibox_train.schedule import TimeSchedule
+from multibox_train.training import train
+
+QUICK = {"size": (64, 64), "pretrained": False, "device": "cpu"}
+
+
+@pytest.fixture(scope="module")
+def dataset(scenes):
+    return load_dataset(scenes)
+
+
+@pytest.fixture(scope="module")
+def few(dataset):
+    return Dataset(dataset.train[:9], dataset.val[:2])
+
+
+def check_learning(dataset, folder, device):
+    statuses = []
+    final = train(dataset, folder, size=(96, 96), epochs=30, pretrained=False, device=device, report=statuses.append)
+    assert final.last.ap50 > 0.6
+    assert final.best.ap == max(status.last.ap for status in statuses if status.last)
+    export_onnx(folder / "best.safetensors", folder / "best.onnx")
+    for name, expected in (("last.safetensors", final.last), ("best.onnx", final.best)):
+        assert evaluate(open_model(folder / name, device="cpu"), dataset.val).ap == pytest.approx(expected.ap, abs=1e-3)
+
+
+def test_ssd_fast_learns_and_its_files_keep_its_accuracy(dataset, tmp_path):
+    check_learning(dataset, tmp_path, "cpu")
+
+
+def test_ssd_fast_learns_on_cuda(real_gpu, dataset, tmp_path):
+    check_learning(dataset, tmp_path, "cuda")
+
+
+def test_ssd300_takes_a_step(few, tmp_path):
+    final = train(Dataset(few.train[:2], few.train[:1]), tmp_path, model="ssd300", epochs=1, pretrained=False)
+    assert np.isfinite(final.loss)
+    assert load_checkpoint(tmp_path / "last.safetensors").spec.prior_count == 8732
+
+
+@pytest.mark.slow
+def test_ssd300_learns_four_real_photos(real_data, tmp_path):
+    photos = load_dataset(real_data("pets")).train[::59]
+    train(Dataset(photos, photos), tmp_path, model="ssd300", epochs=200)
+    export_onnx(tmp_path / "last.safetensors", tmp_path / "model.onnx")
+    with Detector(tmp_path / "model.onnx") as detector:
+        accuracy = evaluate(detector.backend, photos)
+    print(accuracy)
+    assert (accuracy.images, accuracy.ap50 >= 0.9) == (4, True)
+
+
+def test_a_seed_gives_the_same_weights(few, tmp_path):
+    for name, seed in (("a", 1), ("b", 1), ("c", 2)):
+        train(few, tmp_path / name, epochs=2, seed=seed, **QUICK)
+    a, b, c = ((tmp_path / name / "last.safetensors").read_bytes() for name in "abc")
+    assert a == b != c
+
+
+def test_workers_do_not_change_the_batches(few):
+    model = ARCHITECTURES["ssd-fast"]
+    photos = TrainingPhotos(few.train, model.make_spec(few.labels, (64, 64)))
+    alone, helped = (stream_batches(photos, model.augment, (64, 64), 4, 0, workers) for workers in (0, 3))
+    for _ in range(6):
+        assert all(np.array_equal(a.pixels, b.pixels) for a, b in zip(next(alone), next(helped), strict=True))
+
+
+@pytest.mark.parametrize(("step", "validation"), [(0.1, 0.3), (0.1, 12), (3, 6), (0.01, 0.001)])
+def test_a_timed_schedule_uses_its_time_and_no_more(step, validation):
+    now, progress = [0.0], []
+    schedule = TimeSchedule(100, steps_per_validation=validation / step, clock=lambda: now[0])
+    while schedule.progress < 1:
+        now[0] += step
+        schedule.stepped()
+        if validated := schedule.wants_validation():
+            now[0] += validation
+            schedule.validated()
+        progress.append(schedule.progress)
+    assert validated
+    assert 90 < now[0] <= 100
+    assert progress == sorted(progress)
+    assert progress[-2] > 0.9
+
+
+def test_an_earlier_run_is_not_replaced(few, tmp_path):
+    (tmp_path / "best.safetensors").write_text("precious")
+    with pytest.raises(OutputError, match="already holds a run"):
+        train(few, tmp_path, epochs=1, **QUICK)
+    assert (tmp_path / "best.safetensors").read_text() == "precious"
+
+
+@pytest.mark.parametrize(
+    "options", [{"epochs": 1, "seconds": 9}, {"size": (100, 100)}, {"model": "ssd300"}, {"seconds": 0}]
+)
+def test_bad_options_are_refused(few, tmp_path, options):
+    with pytest.raises(OptionError):
+        train(few, tmp_path, **QUICK | options)
+    assert not list(tmp_path.iterdir())
+
+
+def test_cuda_is_never_replaced_by_the_cpu(no_gpu, few, tmp_path):
+    with pytest.raises(DeviceError, match="NVIDIA driver"):
+        train(few, tmp_path, device="cuda")
+
+
+def test_a_box_beyond_its_photo_is_named(few, tmp_path):
+    stray = Sample.of(few.train[0].image, [("circle", (500, 5, 600, 50))])
+    with pytest.raises(DataError, match=r"train-000\.jpg lies outside"):
+        train(Dataset([stray], few.train), tmp_path, epochs=1, **QUICK)
+
+
+def test_loading_runs_no_code(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return (tmp_path / "ran").touch, ()
+
+    (tmp_path / "model.safetensors").write_bytes(pickle.dumps(Trap()))
+    with pytest.raises(ModelError, match="not a checkpoint"):
+        load_checkpoint(tmp_path / "model.safetensors")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_weights_that_do_not_fit_the_spec_are_refused(fast, tmp_path):
+    metadata = load_checkpoint(fast.checkpoint).spec.to_metadata()
+    safetensors.torch.save_file({"other": torch.zeros(1)}, tmp_path / "model.safetensors", metadata)
+    with pytest.raises(ModelError, match="do not fit"):
+        load_checkpoint(tmp_path / "model.safetensors")
