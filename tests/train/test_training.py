@@ -47,6 +47,7 @@ def test_ssd_fast_learns_on_cuda(real_gpu, dataset, tmp_path):
     check_learning(dataset, tmp_path, "cuda")
 
 
+@pytest.mark.gpu
 def test_ssd300_takes_a_step(few, tmp_path):
     final = train(Dataset(few.train[:2], few.train[:1]), tmp_path, model="ssd300", epochs=1, pretrained=False)
     assert np.isfinite(final.loss)

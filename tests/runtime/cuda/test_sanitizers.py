@@ -1,7 +1,8 @@
-"""The kernels' source under ThreadSanitizer and AddressSanitizer, each shown to catch a planted fault."""
+"""The kernels under ThreadSanitizer and AddressSanitizer, which must catch planted faults, and compute-sanitizer."""
 
 import os
 import platform
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 
 from multibox.cuda.compiler import kernel_source
 
+TESTS = Path(__file__).parents[2]
 FLAGS = {"tsan": ["-fsanitize=thread"], "asan": ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]}
 FAULTS = {
     "tsan": ("suppressed[i] = false;\n    }\n    __syncthreads();", "suppressed[i] = false;\n    }", "data race"),
@@ -34,10 +36,9 @@ def run_under(sanitizer, source):
         "OPENCV_FOR_THREADS_NUM": "1",
     }
     fixed_addresses = ["setarch", platform.machine(), "-R"]  # older sanitizers cannot take newer kernels' layouts
-    command = [sys.executable, "-m", "standins.under_sanitizer", compile_library(source, *FLAGS[sanitizer])]
-    tests = Path(__file__).parents[2]
+    command = [sys.executable, "-m", "support.under_sanitizer", compile_library(source, *FLAGS[sanitizer])]
     return subprocess.run(
-        fixed_addresses + command, cwd=tests, env=environment, capture_output=True, text=True, timeout=600, check=False
+        fixed_addresses + command, cwd=TESTS, env=environment, capture_output=True, text=True, timeout=600, check=False
     )
 
 
@@ -52,3 +53,29 @@ def test_a_planted_fault_is_caught(standin, sanitizer):
     right, wrong, report = FAULTS[sanitizer]
     assert kernel_source().count(right) == 1
     assert report in run_under(sanitizer, kernel_source().replace(right, wrong)).stderr
+
+
+def assert_compute_sanitizer_is_clean(options, *arguments):
+    program = shutil.which("compute-sanitizer") or pytest.skip("needs compute-sanitizer")
+    command = [program, "--error-exitcode=1", *options, sys.executable, *arguments]
+    result = subprocess.run(command, cwd=TESTS, capture_output=True, text=True, timeout=600, check=False)
+    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
+    assert "SUMMARY: 0 " in result.stdout
+
+
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck", "initcheck", "synccheck"])
+def test_compute_sanitizer_on_the_pipeline(real_gpu, tool):
+    assert_compute_sanitizer_is_clean([f"--tool={tool}"], "-m", "support.under_sanitizer")
+
+
+def test_compute_sanitizer_on_the_depthwise_kernel(real_gpu, fast):
+    program = f"""
+import numpy, torch
+from pathlib import Path
+from multibox_train.checkpoints import load_checkpoint
+from multibox_train.torch_executor import open_on_gpu
+for precision in ("fp32", "fp16"):
+    backend = open_on_gpu(load_checkpoint(Path({str(fast.checkpoint)!r})), torch.device("cuda:0"), precision)
+    backend.infer(numpy.zeros((2, 96, 160, 3), "uint8"))
+"""
+    assert_compute_sanitizer_is_clean(["--kernel-name=kns=depthwise", "--report-api-errors=no"], "-c", program)
