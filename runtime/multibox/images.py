@@ -1,5 +1,6 @@
 """Image files: finding, reading and writing them."""
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,14 +23,16 @@ IMAGE_SUFFIXES = frozenset(
 
 def files_under(folder: Path, suffixes: Iterable[str]) -> list[Path]:
     """Files at any depth with one of these suffixes in any letter case, sorted. Hidden ones are left out."""
-    wanted = frozenset(suffixes)
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in wanted
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-        and not path.is_dir()
-    )
+    wanted, visited, found = frozenset(suffixes), set(), []
+    for parent, children, names in os.walk(folder, followlinks=True):  # data sets are often made of links
+        children[:] = sorted(name for name in children if not name.startswith("."))
+        if (place := os.path.realpath(parent)) in visited:
+            children.clear()
+            continue
+        visited.add(place)
+        paths = (Path(parent, name) for name in names if not name.startswith("."))
+        found += [path for path in paths if path.suffix.lower() in wanted]
+    return sorted(found)
 
 
 def find_images(sources: Iterable[str | Path]) -> list[Path]:

@@ -69,6 +69,10 @@ def parse_onnx(content: bytes, origin: Path) -> tuple["ModelProto", ModelSpec]:
         {tensor.name: tuple(axis.dim_value for axis in tensor.type.tensor_type.shape.dim[1:]) for tensor in tensors},
         origin,
     )
+    if [tensor.type.tensor_type.elem_type for tensor in tensors] != [onnx.TensorProto.UINT8] + [
+        onnx.TensorProto.FLOAT
+    ] * 2:
+        raise ModelError(f"{origin} must take uint8 and give float32. If you convert it, keep those types.")
     return model, spec
 
 

@@ -33,7 +33,8 @@ def postprocess(
 
 def placed_boxes(offsets: Floats, priors: Floats, spec: ModelSpec, placement: Placement) -> Floats:
     """[N,4] corners, decoded and clipped to the picture, in input pixels from its top left. NaN becomes 0."""
-    boxes = decode(offsets, priors, spec.variances)
+    # Column-major, so that NumPy's inner loops run over the boxes and not over two coordinates.
+    boxes = decode(np.asfortranarray(offsets), np.asfortranarray(priors), spec.variances)
     if placement.left or placement.top:
         boxes -= _per_corner(placement.left, placement.top)
     np.fmin(np.fmax(boxes, 0), _per_corner(placement.width, placement.height), out=boxes)

@@ -85,6 +85,7 @@ def test_a_missing_extra_is_named(fast, monkeypatch):
         (with_spec(lambda spec: spec.update(top_k=10**6)), "damaged"),
         (with_spec(lambda spec: spec["labels"].pop()), "its spec describes"),
         (lambda model: model.graph.initializer[0].external_data.add(key="location", value="x"), "another file"),
+        (lambda model: setattr(model.graph.output[1].type.tensor_type, "elem_type", 10), "give float32"),
         (lambda model: setattr(model.graph.node[3], "op_type", "Unknown"), "Unknown"),
     ],
 )

@@ -131,6 +131,15 @@ def test_folders_give_their_images_in_any_letter_case(tmp_path):
     assert find_images([tmp_path]) == [tmp_path / "a/c.png", tmp_path / "b.JPG"]
 
 
+def test_linked_folders_are_followed_once(tmp_path):
+    for name in ("elsewhere", "data"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "elsewhere/a.jpg").touch()
+    (tmp_path / "data/images").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "data/loop").symlink_to(tmp_path / "data")
+    assert find_images([tmp_path / "data"]) == [tmp_path / "data/images/a.jpg"]
+
+
 @pytest.mark.filterwarnings("error")
 def test_real_files_read_as_opencv_reads_them(real_data):
     for path in find_images([real_data("images")]):

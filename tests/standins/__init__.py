@@ -5,7 +5,7 @@ import sys
 from types import SimpleNamespace
 
 from multibox import devices
-from multibox.backends.tensorrt.library import load_library
+from multibox.backends.tensorrt import library as loader
 from multibox.cuda import context
 from standins import bindings, tensorrt
 from standins.device import Device
@@ -29,6 +29,7 @@ def install(monkeypatch, kernels=None, library="tensorrt"):
     monkeypatch.setattr(
         devices, "ctypes", SimpleNamespace(**vars(ctypes) | {"CDLL": lambda _: bindings.LibCuda(device)})
     )
+    monkeypatch.setattr(loader, "_loaded", {})
     retained = {}
     monkeypatch.setattr(context, "_retained", retained)
     device.at_exit = lambda: [primary.destroy_idle_streams() for primary in retained.values()]
@@ -38,4 +39,3 @@ def install(monkeypatch, kernels=None, library="tensorrt"):
 
 def forget():
     devices.list_gpus.cache_clear()
-    load_library.cache_clear()

@@ -8,7 +8,7 @@ import onnxruntime
 
 MAGIC, SCRATCH_BYTES = b"plan", 4096
 CONSTANTS = {
-    "BuilderFlag": {"TF32": 6},
+    "BuilderFlag": {"TF32": 6, "REQUIRE_USER_ALLOCATION": 29},
     "NetworkDefinitionCreationFlag": {"STRONGLY_TYPED": 1},
     "ExecutionContextAllocationStrategy": {"USER_MANAGED": 2},
     "DynamicShapesKernelSpecializationStrategy": {"EAGER": 1},
@@ -43,6 +43,9 @@ def module(device):
 
         def clear_flag(self, flag):
             self._tf32 = flag != CONSTANTS["BuilderFlag"]["TF32"]
+
+        def set_flag(self, flag):
+            assert flag != CONSTANTS["BuilderFlag"]["TF32"]
 
         def add_optimization_profile(self, profile):
             self._profile = profile

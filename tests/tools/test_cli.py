@@ -135,6 +135,12 @@ def test_doctor_with_a_gpu(gpu, cli):
     assert all(found[part]["works"] for part in ("NVIDIA driver", "CUDA libraries", "pycuda", "GPU pipeline"))
 
 
+@pytest.mark.filterwarnings("ignore:Specified provider")
+def test_doctor_does_not_trust_a_listed_provider(no_gpu, standin, cli, monkeypatch):
+    monkeypatch.setattr("onnxruntime.get_available_providers", lambda: ["CUDAExecutionProvider"])
+    assert "could not load its CUDA provider" in findings(cli)["ONNX Runtime, CUDA"]["detail"]
+
+
 def test_doctor_with_an_old_driver(standin, cli):
     standin.cuda_version = 11080
     assert "too old" in findings(cli)["CUDA libraries"]["detail"]

@@ -74,6 +74,7 @@ def test_csv_as_people_save_it(tmp_path, text):
         ({"a.xml": CAT[:-9]}, r"a\.xml is not readable XML"),
         ({"a.xml": '<!DOCTYPE a [<!ENTITY e "x">]>' + CAT}, "not readable XML"),
         ({"a.xml": CAT, "ImageSets/Main/train.txt": "a\nz\n"}, r"no z\.xml"),
+        ({"a.xml": CAT, "2007/Main/train.txt": "a", "2012/Main/train.txt": "a"}, "Name the file or folder"),
         ({"a.xml": CAT}, "--val"),
     ],
 )

@@ -3,8 +3,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
 from multibox import Detections
 from multibox_train.data import Sample
@@ -52,11 +50,11 @@ def test_it_equals_pycocotools(seed):
         box | {"bbox": (box["bbox"] + rng.integers(-6, 7, 4)).tolist(), "score": rng.random()} for box in truth[5:] * 3
     ]
     labels = {"info": {}, "images": [{"id": i} for i in range(8)], "categories": [{"id": i} for i in range(4)]}
-    coco = COCO()
+    coco = pytest.importorskip("pycocotools.coco").COCO()
     coco.dataset = labels = labels | {"annotations": truth}
     coco.createIndex()
     ours = coco_accuracy(*from_coco(labels, found))
-    scorer = COCOeval(coco, coco.loadRes(found), "bbox")
+    scorer = pytest.importorskip("pycocotools.cocoeval").COCOeval(coco, coco.loadRes(found), "bbox")
     scorer.evaluate(), scorer.accumulate(), scorer.summarize()
     assert (ours.ap, ours.ap50, ours.ap75) == pytest.approx(scorer.stats[:3])
     assert ours.per_class["1"].ap == pytest.approx(scorer.eval["precision"][:, :, 1, 0, -1].mean())

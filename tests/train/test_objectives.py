@@ -38,14 +38,14 @@ def test_a_photo_with_no_objects_pushes_every_score_down():
     assert (logits.grad > 0).all()
 
 
-def test_each_object_takes_nine_priors_that_lie_on_it():
+def test_each_object_takes_six_priors_that_lie_on_it():
     wanted = targets([[20, 20, 60, 60], [150, 100, 300, 310]], [[200, 10, 206, 16]])
     matches = match_by_alignment(
         corners(PRIORS, torch).expand(2, -1, -1), torch.ones(2, len(PRIORS), 2), wanted, PRIORS
     )
     for image, index in ((0, 0), (0, 1), (1, 0)):
         centres = PRIORS[matches[image] == index, :2]
-        assert len(centres) == 9
+        assert len(centres) == 6
         assert ((centres > wanted.boxes[image, index, :2] - 16) & (centres < wanted.boxes[image, index, 2:] + 16)).all()
     assert (matches[1] <= 0).all()
 

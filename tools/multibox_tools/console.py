@@ -31,7 +31,10 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], left: 
         table.add_column(header, justify="left" if index < left else "right", overflow="fold")
     for row in rows:
         table.add_row(*map(str, row))
-    console().print(table)
+    terminal = console()
+    with terminal.capture() as drawn:
+        terminal.print(table)
+    click.echo("\n".join(line.rstrip() for line in drawn.get().splitlines()))
 
 
 def notice(text: str) -> None:

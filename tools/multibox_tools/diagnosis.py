@@ -1,12 +1,17 @@
 """What works on this machine, and what to install for the rest."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
+from pathlib import Path
+
+import onnx.parser
 
 from multibox import DeviceError, MissingExtraError, MultiboxError
-from multibox.backends.onnx_runtime import has_cuda_provider
+from multibox.backends.onnx_runtime import has_cuda_provider, open_session
 from multibox.backends.tensorrt.library import installed_library
 from multibox.cuda.compiler import nvrtc_version
+from multibox.cuda.context import primary_context
 from multibox.cuda.program import load_kernels
 from multibox.cuda.session import Session
 from multibox.devices import cpu_count, cpu_name, has_gpu, list_gpus
@@ -95,12 +100,15 @@ def _pipeline() -> str:
 def _tensorrt() -> str:
     library = installed_library()
     if has_gpu():
-        return str(library)
+        with primary_context(list_gpus()[0]) if is_installed("pycuda") else nullcontext():
+            library.start(library.api.Runtime)
+        return f"{library} starts on {list_gpus()[0]}"
     return f"{library}; with no GPU it {'builds engines but cannot run them' if library.is_rtx else 'can do nothing'}"
 
 
 def _cuda_provider() -> str:
     if not has_cuda_provider():
         raise MissingExtraError(f"Optional. Uninstall onnxruntime, then: {install_command('gpu')}")
-    list_gpus()
-    return "the provider is listed"
+    text = '<ir_version: 8, opset_import: ["": 18]> probe (float[1] x) => (float[1] y) { y = Relu(x) }'
+    open_session(onnx.parser.parse_model(text).SerializeToString(), Path("a test model"), list_gpus()[0], None)
+    return f"starts on {list_gpus()[0]}"

@@ -37,13 +37,19 @@ class TorchExecutor:
             self._module = fused.to(device, dtype, memory_format=torch.channels_last)
         torch.cuda.current_stream(device).synchronize()  # the weights are read from another stream
         # A captured graph keeps using the memory of tensors that torch thinks freed. In a private pool, it stays ours.
-        self._pool = torch.cuda.MemPool()
+        with torch.cuda.device(device):
+            self._pool = torch.cuda.MemPool()
 
     def enqueue(self, batch: int, tensors: Tensors, stream: int) -> None:
         queue = torch.cuda.ExternalStream(stream, self._device)
         try:
             # The pool comes before the stream: it refuses a current stream under a capture that is not torch's.
-            with exact_inference(tune=True), torch.cuda.use_mem_pool(self._pool), torch.cuda.stream(queue):
+            with (
+                exact_inference(tune=True),
+                torch.cuda.device(self._device),
+                torch.cuda.use_mem_pool(self._pool),
+                torch.cuda.stream(queue),
+            ):
                 images, *outputs = (
                     _view(address, (batch, *shape), kind)
                     for address, shape, kind in zip(tensors, self._shapes, ("|u1", "<f4", "<f4"), strict=True)
@@ -55,8 +61,9 @@ class TorchExecutor:
 
     def close(self) -> None:
         self._module.cpu()  # it is in a reference cycle, and would hold its memory until a collection
-        del self._module, self._pool
-        torch.cuda.empty_cache()
+        with torch.cuda.device(self._device):
+            del self._module, self._pool
+            torch.cuda.empty_cache()
 
 
 def _view(address: int, shape: tuple[int, ...], kind: str) -> Tensor:

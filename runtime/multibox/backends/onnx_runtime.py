@@ -17,6 +17,36 @@ def has_cuda_provider() -> bool:
     return is_installed("onnxruntime") and CUDA_PROVIDER in require("onnxruntime", "gpu").get_available_providers()
 
 
+def open_session(content: bytes, path: Path, gpu: Gpu | None, threads: int | None) -> Any:
+    """A session that really is on `gpu`, or on the CPU for None. Left alone, ONNX Runtime would drop to the CPU."""
+    runtime = require("onnxruntime", "gpu" if gpu else "cpu")
+    runtime.disable_telemetry_events()
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = thread_count(threads)
+    # Workers that spin on after a run take the cores from resizing, and from the application.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.log_severity_level = 4  # failures are raised, and need not be printed too
+    providers: list[Any] = ["CPUExecutionProvider"]
+    if gpu:
+        if not has_cuda_provider():
+            raise DeviceError(f"This ONNX Runtime has no CUDA provider. Replace it: {install_command('gpu')}")
+        runtime.preload_dlls()
+        providers.insert(0, (CUDA_PROVIDER, {"device_id": gpu.ordinal, "use_tf32": 0}))
+    try:
+        session = runtime.InferenceSession(content, options, providers=providers, enable_fallback=False)
+    except Exception as error:  # ONNX Runtime's errors share no base class
+        if gpu:
+            raise DeviceError(f"ONNX Runtime cannot start {path} on {gpu}: {error}") from error
+        raise damaged(path, "onnx", error) from error
+    if gpu and CUDA_PROVIDER not in session.get_providers():
+        raise DeviceError(
+            f"ONNX Runtime could not load its CUDA provider for {gpu}. Install the CUDA and cuDNN that it needs "
+            '(pip install "onnxruntime-gpu[cuda,cudnn]"), or pass device "cpu".'
+        )
+    session.disable_fallback()  # older releases ignore the argument above
+    return session
+
+
 class OnnxRuntimeBackend:
     def __init__(self, path: Path, gpu: Gpu | None = None, threads: int | None = None) -> None:
         content = read_model_bytes(path)
@@ -24,30 +54,7 @@ class OnnxRuntimeBackend:
         self.name = "onnxruntime"
         self.device = str(gpu or "cpu")
         self.threads = None if gpu else thread_count(threads)
-        runtime = require("onnxruntime", "gpu" if gpu else "cpu")
-        runtime.disable_telemetry_events()
-        options = runtime.SessionOptions()
-        options.intra_op_num_threads = thread_count(threads)
-        # Workers that spin on after a run take the cores from resizing, and from the application.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        options.log_severity_level = 4  # failures are raised, and need not be printed too
-        providers: list[Any] = ["CPUExecutionProvider"]
-        if gpu:
-            if not has_cuda_provider():
-                raise DeviceError(f"This ONNX Runtime has no CUDA provider. Replace it: {install_command('gpu')}")
-            runtime.preload_dlls()
-            providers.insert(0, (CUDA_PROVIDER, {"device_id": gpu.ordinal, "use_tf32": 0}))
-        try:
-            self._session = runtime.InferenceSession(content, options, providers=providers, enable_fallback=False)
-        except Exception as error:  # ONNX Runtime's errors share no base class
-            if gpu:
-                raise DeviceError(f"ONNX Runtime cannot start {path} on {gpu}: {error}") from error
-            raise damaged(path, "onnx", error) from error
-        if gpu and CUDA_PROVIDER not in self._session.get_providers():
-            raise DeviceError(
-                f"ONNX Runtime could not load its CUDA provider for {gpu}. Install the CUDA and cuDNN that it needs "
-                '(pip install "onnxruntime-gpu[cuda,cudnn]"), or pass device "cpu".'
-            )
+        self._session = open_session(content, path, gpu, threads)
 
     def infer(self, images: Pixels) -> tuple[Floats, Floats]:
         if (session := self._session) is None:

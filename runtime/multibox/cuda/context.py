@@ -33,6 +33,7 @@ class PrimaryContext:
     def __init__(self, gpu: Gpu) -> None:
         self.gpu = gpu
         self.pycuda = require("pycuda.driver", "gpu")
+        self.capture_lock = threading.Lock()  # waiting for the whole device is an error while any stream is captured
         self._idle_streams: list[Any] = []
         try:
             self.pycuda.init()

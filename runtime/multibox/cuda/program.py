@@ -1,6 +1,7 @@
 """The work that a batch puts on the GPU, on buffers allocated once, replayed as one CUDA graph a batch size."""
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
@@ -22,6 +23,7 @@ KERNEL_SIGNATURES = {
     "collect_detections": DECODING + "P",
 }
 RESIZE_THREADS, SELECT_THREADS = 256, 512
+MAX_CAPTURES = 3  # another thread can spoil an attempt, by synchronising the device
 STAGES = ("preprocess", "network", "postprocess", "download")
 
 
@@ -68,13 +70,16 @@ class Program:
         session.synchronise()
         self._marks = [session.new_event() for _ in range(len(STAGES) + 1)]
         self._graphs: dict[tuple[int, bool], Any] = {}
+        self._captures: Counter[tuple[int, bool]] = Counter()
         self._executor = make_executor(session)
         session.on_close(self._executor.close)
 
     def start(self, batch: int, timed: bool) -> None:
-        if (batch, timed) not in self._graphs:
-            self._graphs[batch, timed] = self._session.replayable(partial(self._enqueue, batch, timed))
-        if (graph := self._graphs[batch, timed]) is None:
+        graph = self._graphs.get((batch, timed))
+        if graph is None and self._captures[batch, timed] < MAX_CAPTURES:
+            self._captures[batch, timed] += 1
+            graph = self._graphs[batch, timed] = self._session.replayable(partial(self._enqueue, batch, timed))
+        if graph is None:
             self._enqueue(batch, timed)
         else:
             self._session.replay(graph)

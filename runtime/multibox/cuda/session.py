@@ -98,7 +98,8 @@ class Session:
     def wait_for(self, stream: int | None) -> None:
         """Make the compute stream wait for the work now queued on another, or with None for the whole device's."""
         if stream is None:
-            self._pycuda.Context.synchronize()
+            with self.context.capture_lock:
+                self._pycuda.Context.synchronize()
         else:
             checked(self._driver.cuEventRecord(self._handover, stream))
             checked(self._driver.cuStreamWaitEvent(self.stream, self._handover, 0))
@@ -127,7 +128,7 @@ class Session:
         # Relaxed, so that other threads' allocations stay legal meanwhile.
         mode = self._driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         try:
-            with ExitStack() as template:
+            with self.context.capture_lock, ExitStack() as template:
                 checked(self._driver.cuStreamBeginCapture(self.stream, mode))
                 try:
                     self._capturing = True

@@ -54,6 +54,15 @@ def test_refused_capture_gives_the_same_result(standin, fast):
     assert "cuGraphLaunch" not in standin.calls
 
 
+@pytest.mark.parametrize(("refusals", "captured"), [(1, True), (3, False)])
+def test_a_refused_capture_is_tried_again_but_not_for_ever(standin, refusals, captured):
+    with Detector(scripted_pipeline(*OUTPUTS)) as detector:
+        for call in range(5):
+            standin.refuse_capture = call < refusals
+            detector(FRAME)
+    assert ("cuGraphLaunch" in standin.calls) == captured
+
+
 def test_the_next_batch_is_uploaded_before_the_last_is_waited_for(standin, fast):
     frames = [noise(40, 50, 3, seed=seed) for seed in range(24)]
     with Detector(fast.onnx, score=0.05) as detector:

@@ -57,7 +57,8 @@ def test_a_planted_fault_is_caught(standin, sanitizer):
 
 def assert_compute_sanitizer_is_clean(options, *arguments):
     program = shutil.which("compute-sanitizer") or pytest.skip("needs compute-sanitizer")
-    command = [program, "--error-exitcode=1", *options, sys.executable, *arguments]
+    # cuda-bindings probes the driver for functions that it may lack. A failure of one of our own calls raises.
+    command = [program, "--error-exitcode=1", "--report-api-errors=no", *options, sys.executable, *arguments]
     result = subprocess.run(command, cwd=TESTS, capture_output=True, text=True, timeout=600, check=False)
     assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
     assert "SUMMARY: 0 " in result.stdout
@@ -78,4 +79,4 @@ for precision in ("fp32", "fp16"):
     backend = open_on_gpu(load_checkpoint(Path({str(fast.checkpoint)!r})), torch.device("cuda:0"), precision)
     backend.infer(numpy.zeros((2, 96, 160, 3), "uint8"))
 """
-    assert_compute_sanitizer_is_clean(["--kernel-name=kns=depthwise", "--report-api-errors=no"], "-c", program)
+    assert_compute_sanitizer_is_clean(["--kernel-name=kns=depthwise"], "-c", program)

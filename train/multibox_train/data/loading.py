@@ -28,29 +28,35 @@ Readers = dict[str, Callable[[], Split]]
 def load_dataset(data: Path, val: Path | None = None, images: Path | None = None) -> Dataset:
     """Training and validation photos. With no validation split, a fixed fifth of the photos is held out."""
     readers = _find_splits(data, images)
-    train_name = next((name for name in (*TRAIN_NAMES, UNSPLIT) if name in readers), None)
-    if train_name is None and len(readers) > 1:
-        raise DataError(f"{data} has the splits {', '.join(readers)}, but none named train. Name its label file.")
-    train = _checked(readers.pop(next(iter(readers)) if train_name is None else train_name)(), data)
+    train = _checked(readers.pop(_first(readers, *TRAIN_NAMES, UNSPLIT, *VAL_NAMES))(), data)
     if val is not None:
-        return Dataset(train, load_evaluation_split(val, images))
-    for name in VAL_NAMES:
-        if name in readers and not (train_name == "trainval" and name != "test" and "test" in readers):
-            validation = _checked(readers[name](), data)
-            held_out = {sample.image for sample in validation}
-            rest = [sample for sample in train if sample.image not in held_out]
-            if len(rest) < len(train) and any(sample.labels for sample in rest):
-                log.warning("Not training on %d photos that are also in the %s split.", len(train) - len(rest), name)
-                train = rest
-            return Dataset(train, validation)
-    return _hold_out(train, data)
+        readers = _find_splits(val, images)
+        return Dataset(train, _checked(readers[_first(readers, *VAL_NAMES, UNSPLIT, *TRAIN_NAMES)](), val))
+    if not readers.keys() & VAL_NAMES:
+        return _hold_out(train, data)
+    validation = _checked(readers[_first(readers, *VAL_NAMES)](), data)
+    held_out = {sample.image for sample in validation}
+    rest = [sample for sample in train if sample.image not in held_out]
+    if not any(sample.labels for sample in rest):
+        log.warning("Every training photo is also a validation photo, so the AP says nothing about new ones.")
+        return Dataset(train, validation)
+    if len(rest) < len(train):
+        log.warning("Not training on %d photos that are also in the validation split.", len(train) - len(rest))
+    return Dataset(rest, validation)
 
 
 def load_evaluation_split(data: Path, images: Path | None = None) -> Split:
     """The validation split where the data has one, and otherwise all of it."""
     readers = _find_splits(data, images)
-    name = next(name for name in (*VAL_NAMES, UNSPLIT, *TRAIN_NAMES) if name in readers)
-    return _checked(readers[name](), data)
+    name = _first(readers, *VAL_NAMES, UNSPLIT, *TRAIN_NAMES)
+    split = _checked(readers[name](), data)
+    if name not in VAL_NAMES and data.is_dir():
+        log.warning("%s has no validation split: using all %d photos, any that were trained on too.", data, len(split))
+    return split
+
+
+def _first(readers: Readers, *names: str) -> str:
+    return next(name for name in names if name in readers)
 
 
 def _find_splits(data: Path, images: Path | None) -> Readers:
@@ -62,16 +68,21 @@ def _find_splits(data: Path, images: Path | None) -> Readers:
         return {UNSPLIT: partial(read_csv, data, ImageIndex(images or data.parent))}
     index = ImageIndex(images or data)
     annotations, tables = files_under(data, [".xml"]), files_under(data, [".csv", ".tsv"])
-    listings = {path.stem.lower(): path for path in files_under(data, [".txt"]) if path.parent.name.lower() == "main"}
-    listed = {name: listings[name] for name in (*TRAIN_NAMES, *VAL_NAMES) if name in listings}
-    if annotations and listed:
-        readers: Readers = {UNSPLIT: partial(read_voc, annotations, index)}
-        return readers | {name: partial(_read_listed, path, annotations, index) for name, path in listed.items()}
+    lists = [path for path in files_under(data, [".txt"]) if path.parent.name.lower() == "main"]
+    list_groups = _by_split(lists, data, lambda path: [path.stem.lower()])
+    list_groups.pop(UNSPLIT, None)  # the lists of single classes
+    if annotations and list_groups:
+        listed = {name: partial(_read_listed, paths, annotations, index) for name, paths in list_groups.items()}
+        return {UNSPLIT: partial(read_voc, annotations, index), **listed}
     table_groups = _by_split(tables, data, lambda path: re.split(r"[^a-z]+", str(path).lower()))
     if tables and (not annotations or set(table_groups) != {UNSPLIT}):
-        return {name: partial(_read_only_table, paths, index) for name, paths in table_groups.items()}
+        return {name: partial(_read_table, paths, index) for name, paths in table_groups.items()}
     if annotations:
         groups = _by_split(annotations, data, lambda path: [part.lower() for part in path.parent.parts])
+        if UNSPLIT in groups and groups.keys() & TRAIN_NAMES:
+            log.warning(
+                "Not using %d label files outside the splits, such as %s.", len(groups[UNSPLIT]), groups[UNSPLIT][0]
+            )
         return {name: partial(read_voc, paths, index) for name, paths in groups.items()}
     raise DataError(f"{data} holds no labels. Expected VOC .xml files or a TensorFlow-style .csv file.")
 
@@ -84,14 +95,18 @@ def _by_split(paths: list[Path], root: Path, words: Callable[[Path], list[str]])
     return groups
 
 
-def _read_listed(listing: Path, annotations: list[Path], images: ImageIndex) -> Split:
-    return read_voc(listed_annotations(listing, annotations), images)
+def _read_listed(lists: list[Path], annotations: list[Path], images: ImageIndex) -> Split:
+    return read_voc(listed_annotations(_only(lists), annotations), images)
 
 
-def _read_only_table(paths: list[Path], images: ImageIndex) -> Split:
+def _read_table(tables: list[Path], images: ImageIndex) -> Split:
+    return read_csv(_only(tables), images)
+
+
+def _only(paths: list[Path]) -> Path:
     if len(paths) > 1:
-        raise DataError(f"Both {paths[0]} and {paths[1]} could be the labels. Name the file that you mean.")
-    return read_csv(paths[0], images)
+        raise DataError(f"Both {paths[0]} and {paths[1]} could be the labels. Name the file or folder that you mean.")
+    return paths[0]
 
 
 def _checked(split: Split, origin: Path) -> Split:

@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from multibox.boxes import area, corners, decode, iou
 from multibox_train.losses.targets import Targets
 
-PRIORS_PER_OBJECT = 9
+PRIORS_PER_OBJECT = 6  # more gives no better AP, and leaves NMS more duplicates to remove
 BOX_WEIGHT = 2.0
 
 

@@ -54,7 +54,8 @@ class SsdFast(Network):
         super().__init__(spec)
         source: Any = timm_model(BACKBONE, pretrained)
         self.stem = nn.Sequential(source.conv_stem, source.bn1, source.blocks[0])
-        self.stages = nn.ModuleList(source.blocks[1:4])  # strides 8, 16 and 32
+        # Strides 8, 16 and 32. The last stage's two final blocks would cost time and add no AP.
+        self.stages = nn.ModuleList((source.blocks[1], source.blocks[2], source.blocks[3][:4]))
         self.laterals = nn.ModuleList(_convolution(channels, CHANNELS) for channels in BACKBONE_CHANNELS)
         self.coarsest = _separable(3, stride=2)
         self.heads = nn.ModuleList(nn.Sequential(_separable(5), self._predictor()) for _ in STRIDES)

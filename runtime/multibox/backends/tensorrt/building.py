@@ -43,10 +43,7 @@ def _build_plan(
     content: bytes, origin: Path, library: Library, where: Gpu | str, shape: tuple[int, ...], max_batch: int
 ) -> bytes:
     api = library.api
-    try:
-        builder = api.Builder(library.logger)
-    except TypeError as error:  # how the bindings report a null builder
-        raise library.failure(ModelError, "start") from error
+    builder = library.start(api.Builder)
     network = builder.create_network(1 << int(api.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = api.OnnxParser(network, library.logger)
     if not parser.parse(content):
@@ -59,6 +56,7 @@ def _build_plan(
     profile.set_shape(INPUT_NAME, (1, *shape), (1, *shape), (max_batch, *shape))
     config.add_optimization_profile(profile)
     if library.is_rtx:
+        config.set_flag(api.BuilderFlag.REQUIRE_USER_ALLOCATION)  # or its engines cannot be captured in a graph
         config.num_compute_capabilities = 1
         config.set_compute_capability(_rtx_capability(library, where), 0)
     plan = builder.build_serialized_network(network, config)

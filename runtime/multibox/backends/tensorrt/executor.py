@@ -41,10 +41,7 @@ class EngineExecutor:
 
     def _load(self, plan: bytes, origin: Path, session: Session) -> None:
         api = self._library.api
-        try:
-            self._runtime = api.Runtime(self._library.logger)
-        except TypeError as error:  # how the bindings report a null runtime
-            raise self._library.failure(DeviceError, "start") from error
+        self._runtime = self._library.start(api.Runtime)
         self._engine = self._runtime.deserialize_cuda_engine(plan)
         if self._engine is None:
             failure = self._library.failure(ModelError, f"load {origin}")

@@ -1,8 +1,8 @@
 """The installed TensorRT, and the errors that it reports only to its logger."""
 
 import logging
+import threading
 from collections import deque
-from functools import cache
 from typing import Any, Literal
 
 from multibox.cuda.context import OUT_OF_MEMORY
@@ -14,6 +14,10 @@ log = logging.getLogger("multibox")
 LibraryName = Literal["tensorrt", "tensorrt_rtx"]
 EXTRAS: dict[LibraryName, str] = {"tensorrt": "gpu", "tensorrt_rtx": "rtx"}
 OLDEST_TENSORRT = (10, 3)
+
+# TensorRT keeps the first logger that it is given for the life of the process, so there must be only one.
+_loaded: dict[LibraryName, "Library"] = {}
+_loading = threading.Lock()
 
 
 class Library:
@@ -36,6 +40,13 @@ class Library:
     def __str__(self) -> str:
         return f"{'TensorRT-RTX' if self.is_rtx else 'TensorRT'} {self.version}"
 
+    def start(self, root_class: Any) -> Any:
+        """A `Builder` or a `Runtime`."""
+        try:
+            return root_class(self.logger)
+        except TypeError as error:  # how the bindings report that TensorRT made none
+            raise self.failure(DeviceError, "start") from error
+
     def failure(self, kind: type[MultiboxError], action: str) -> MultiboxError:
         """An error that quotes what TensorRT has logged since the last one."""
         reason = " ".join(dict.fromkeys(self.errors)) or "it gave no reason"
@@ -45,9 +56,11 @@ class Library:
         return kind(f"{self} cannot {action}: {reason.rstrip('.')}.")
 
 
-@cache  # TensorRT keeps the first logger that it is given for the life of the process
 def load_library(name: LibraryName) -> Library:
-    return Library(name)
+    with _loading:
+        if name not in _loaded:
+            _loaded[name] = Library(name)
+        return _loaded[name]
 
 
 def installed_library() -> Library:
