@@ -19,7 +19,7 @@ import torchvision
 from torchvision.models import detection
 
 from multibox import Detector
-from multibox.backends.selection import has_tensorrt
+from multibox.backends.selection import can_run_engines
 from multibox.devices import cpu_name, find_gpu
 from multibox.frames import HostFrame
 from multibox.preprocess import preprocess
@@ -56,7 +56,7 @@ def torchvision_call(architecture, classes, frame, dtype):
 
 def open_executors(network, score, stack):
     detectors = {f"torch {name}": Detector(open_on_gpu(network, GPU, name), score=score) for name in ("fp16", "fp32")}
-    if has_tensorrt():
+    if can_run_engines():
         path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "model.onnx"
         path.write_bytes(to_onnx(network).SerializeToString())
         detectors["TensorRT fp32"] = Detector(path, backend="tensorrt", score=score)

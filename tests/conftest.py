@@ -8,7 +8,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import pytest
 from click.testing import CliRunner
 
-from multibox.backends.selection import has_cuda_pipeline, has_tensorrt
+from multibox.backends.selection import can_run_engines, has_cuda_pipeline
 from multibox.devices import has_gpu, list_gpus
 from multibox.extras import is_installed
 from support.models import lively_network
@@ -131,8 +131,8 @@ def gpu(request):
 
 @pytest.fixture
 def tensorrt(gpu):
-    if not has_tensorrt():
-        pytest.skip("there is a GPU, but no TensorRT")
+    if not can_run_engines():
+        pytest.skip("there is a GPU, but no TensorRT for it")
     return gpu
 
 

@@ -22,13 +22,14 @@ def open_model(
     read_checkpoint_spec(path)  # a bad file is refused before torch's slow import
     require_training()
     from multibox_train.checkpoints import load_checkpoint
-    from multibox_train.torch_backend import TorchBackend, torch_device
+    from multibox_train.torch_backend import TorchBackend, explaining_out_of_memory, torch_device
     from multibox_train.torch_executor import open_on_gpu
 
     target, network = torch_device(device), load_checkpoint(path)
     if target.type == "cuda" and has_cuda_pipeline():
         return open_on_gpu(network, target)
-    return TorchBackend(network.to(target), threads)
+    with explaining_out_of_memory():
+        return TorchBackend(network.to(target), threads)
 
 
 def open_reference(model: Path, threads: int | None = None) -> Backend:

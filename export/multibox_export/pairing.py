@@ -61,12 +61,14 @@ def _is_borderline(
     candidates = other.boxes[np.abs(class_scores - score) <= SCORE_TOLERANCE]
     if not (np.abs(candidates - box).max(axis=1) <= BOX_TOLERANCE).any():
         return False  # the other model never even proposed it
+    if score < thresholds.score - SCORE_TOLERANCE or index >= spec.max_detections:
+        return False  # it should not be there at all
     if score <= thresholds.score + SCORE_TOLERANCE:
         return True
     if abs(score - np.sort(class_scores)[-spec.top_k :][0]) <= SCORE_TOLERANCE and len(class_scores) > spec.top_k:
         return True
     if len(other.found) == spec.max_detections and score <= other.found.confidence[-1] + SCORE_TOLERANCE:
-        return True
+        return bool(excused.any() or score >= other.found.confidence[-1] - SCORE_TOLERANCE)
     overlap, lead = iou(box, other.found.xyxy), other.found.confidence - score
     suppresses = (other.found.class_id == class_id) & (overlap > thresholds.iou - IOU_TOLERANCE)
     narrowly = (overlap < thresholds.iou + IOU_TOLERANCE) | (alone & (lead <= SCORE_TOLERANCE)) | excused

@@ -13,7 +13,7 @@ from multibox.arrays import Floats, Pixels
 from multibox.frames import HostFrame, as_frame
 from multibox.host_pipeline import batched
 from multibox.postprocess import Thresholds, placed_boxes, to_source
-from multibox.preprocess import Placement, preprocess
+from multibox.preprocess import Prepared, preprocess
 from multibox.priors import make_priors
 from multibox_export.pairing import BOX_TOLERANCE, SCORE_TOLERANCE, Answer, Pairing, pair_detections
 
@@ -58,13 +58,13 @@ def compare(reference: Backend, candidate: Backend, images: Iterable[Any] | None
         with np.errstate(invalid="ignore"):  # NaN is reported as a difference
             offset_error = np.abs(offsets - other_offsets).max() / max(np.ptp(offsets), 1e-6)
             errors.append((offset_error, np.abs(scores - other_scores).max()))
-        for index, (frame, one) in enumerate(zip(frames, prepared, strict=True)):
-            thresholds.append(Thresholds(_revealing_threshold(scores[index], spec), spec.iou_threshold))
-            first, second = (
-                _answer(backend, frame, one.placement, output[0][index], output[1][index], thresholds[-1])
-                for backend, output in zip(backends, outputs, strict=True)
-            )
-            pairings.append(pair_detections(first, second, thresholds[-1], spec))
+        limits = Thresholds(min(_revealing_threshold(one, spec) for one in scores), spec.iou_threshold)
+        answers = [
+            _answers(backend, frames, prepared, output, limits)
+            for backend, output in zip(backends, outputs, strict=True)
+        ]
+        pairings += [pair_detections(first, second, limits, spec) for first, second in zip(*answers, strict=True)]
+        thresholds.append(limits)
     if not pairings:
         raise ImageError("There are no images to compare on. Pass some, or leave them out for generated ones.")
     offset_error, score_error = np.max(errors, axis=0).tolist()
@@ -110,13 +110,20 @@ def _revealing_threshold(scores: Floats, spec: ModelSpec) -> float:
     return min(spec.score_threshold, 0.99 * float(np.partition(np.nan_to_num(scores).ravel(), -rank)[-rank]))
 
 
-def _answer(
-    backend: Backend, frame: HostFrame, placement: Placement, offsets: Floats, scores: Floats, thresholds: Thresholds
-) -> Answer:
-    """The detections come from a real `Detector`, so a backend's own pre- and post-processing is under test too."""
-    detector = Detector(backend, score=max(0.0, thresholds.score), color="bgr" if frame.bgr else "rgb")
-    boxes = placed_boxes(offsets, make_priors(backend.spec), backend.spec, placement)
-    return Answer(detector(frame.pixels), to_source(boxes, placement), scores)
+def _answers(
+    backend: Backend,
+    frames: list[HostFrame],
+    prepared: list[Prepared],
+    outputs: tuple[Floats, Floats],
+    limits: Thresholds,
+) -> list[Answer]:
+    """The detections come from a real `Detector`, so a backend's own post-processing is under test too."""
+    detector, priors = Detector(backend, score=max(0.0, limits.score)), make_priors(backend.spec)
+    found = detector.batch(frame.pixels if frame.bgr else frame.pixels[..., ::-1] for frame in frames)
+    return [
+        Answer(detections, to_source(placed_boxes(offsets, priors, backend.spec, placement), placement), scores)
+        for detections, (_, placement), offsets, scores in zip(found, prepared, *outputs, strict=True)
+    ]
 
 
 def _summarise(pairings: list[Pairing]) -> Stage:

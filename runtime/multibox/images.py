@@ -19,6 +19,12 @@ if TYPE_CHECKING:
 IMAGE_SUFFIXES = frozenset(
     {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 )
+UPRIGHTING = dict(
+    enumerate(
+        ("FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90"),
+        start=2,
+    )
+)
 
 
 def files_under(folder: Path, suffixes: Iterable[str]) -> list[Path]:
@@ -57,11 +63,14 @@ def read_rgb(path: Path) -> Pixels:
 
 
 def pil_to_rgb(image: "Image") -> Pixels:
-    from PIL import ExifTags, ImageOps
+    from PIL import ExifTags
+    from PIL.Image import Transpose
 
     with _decoding(getattr(image, "filename", "") or "the PIL image"):
-        if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
-            image = ImageOps.exif_transpose(image)
+        image.load()
+        # Not ImageOps.exif_transpose: it also rewrites the other tags, and fails on any of an unusual type.
+        if turn := UPRIGHTING.get(image.getexif().get(ExifTags.Base.Orientation, 1)):
+            image = image.transpose(Transpose[turn])
         if image.mode == "F":
             raise ValueError("its pixels are floats, whose range is unknown")
         if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip at 255

@@ -4,7 +4,7 @@ import onnx
 import pytest
 import torch
 
-from multibox import Detector, DeviceError, ModelError, OptionError, OutputError, ParityError
+from multibox import Detector, DeviceError, ModelError, OutputError, ParityError
 from multibox_export import onnx_export
 from multibox_export.engines import build_engine_file
 from multibox_train.checkpoints import load_checkpoint, save_checkpoint
@@ -67,6 +67,6 @@ def test_a_failure_quotes_tensorrt(rtx, fast, tmp_path):
     broken = tampered_onnx(fast.onnx, tmp_path / "a.onnx", lambda model: setattr(model.graph.node[3], "op_type", "Odd"))
     with pytest.raises(ModelError, match=r"TensorRT-RTX .* cannot read .*Odd"):
         build_engine_file(broken, tmp_path / "a.engine", arch="sm89")
-    with pytest.raises(OptionError, match="builds for sm75"):
+    with pytest.raises(DeviceError, match=r"supports sm75, .*not sm11"):
         build_engine_file(fast.onnx, tmp_path / "a.engine", arch="sm11")
     assert list(tmp_path.iterdir()) == [broken]

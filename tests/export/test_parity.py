@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from multibox import Detector
 from multibox.spec import PriorLevel
@@ -67,6 +68,18 @@ def test_wrong_post_processing_is_caught(change):
     scores = rng.random((spec.prior_count, 3), np.float32) ** 20
     candidate = OwnPostprocessing(spec, None, scores)
     candidate.change = change
+    assert compare(ScriptedBackend(spec, None, scores), candidate, FRAMES).first_difference.name == "detections"
+
+
+@pytest.mark.parametrize(
+    ("ignored", "power"), [({"score_threshold": 0.2}, 8), ({"max_detections": 99}, 1), ({"top_k": 99}, 1)]
+)
+def test_an_ignored_threshold_or_cap_is_caught(ignored, power):
+    spec = make_spec(top_k=9 if "top_k" in ignored else 999, max_detections=25 if "max_detections" in ignored else 999)
+    scores = np.random.default_rng(0).random((spec.prior_count, 3), np.float32) ** power
+    found = Detector(ScriptedBackend(replace(spec, **ignored), None, scores))(FRAMES[0])
+    candidate = OwnPostprocessing(spec, None, scores)
+    candidate.change = lambda *_: (found.xyxy, found.confidence, found.class_id)
     assert compare(ScriptedBackend(spec, None, scores), candidate, FRAMES).first_difference.name == "detections"
 
 

@@ -1,5 +1,7 @@
 """Whatever is passed as a frame reaches the network as the same RGB pixels, or is refused."""
 
+import struct
+
 import cv2
 import numpy as np
 import pytest
@@ -113,6 +115,13 @@ def test_exif_rotation_is_applied_to_files_and_pil_images(tmp_path):
     np.testing.assert_array_equal(read_rgb(tmp_path / "turned 猫.png"), BGR)
     with Image.open(tmp_path / "turned 猫.png") as image:
         np.testing.assert_array_equal(seen(image), resized(BGR))
+
+
+@pytest.mark.parametrize("orientation", range(10))
+def test_every_orientation_works_beside_a_mistyped_tag(tmp_path, orientation):
+    tags = struct.pack("<HHII", 0x0112, 3, 1, orientation) + struct.pack("<HHI4s", 0x011A, 2, 3, b"72")
+    Image.fromarray(BGR).save(tmp_path / "a.jpg", exif=b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + tags + bytes(4))
+    assert np.abs(read_rgb(tmp_path / "a.jpg").astype(int) - cv2.imread(str(tmp_path / "a.jpg"))[..., ::-1]).mean() < 1
 
 
 @pytest.mark.parametrize("suffix", [".jpg", ".png"])

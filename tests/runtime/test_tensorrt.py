@@ -11,6 +11,7 @@ import pytest
 from msgspec.structs import replace
 
 from multibox import Detector, DeviceError, ModelError, OptionError
+from multibox.backends.selection import can_run_engines
 from multibox.backends.tensorrt.engine_file import Engine, read_engine, sha256, write_engine
 from multibox.backends.tensorrt.library import load_library
 from multibox_export.engines import build_engine_file
@@ -137,6 +138,14 @@ def test_both_libraries_run_without_torch_or_onnx_runtime(standin, fast, cache, 
     for name in ("torch", "onnxruntime"):
         monkeypatch.setitem(sys.modules, name, None)
     assert builds_to_open(standin, fast.onnx) == 1
+
+
+@pytest.mark.parametrize("standin", ["tensorrt_rtx"], indirect=True)
+def test_a_gpu_that_rtx_does_not_support(standin, fast, cache):
+    standin.gpus = [("Stand-in for a data centre", 9, 0)]
+    assert not can_run_engines()
+    with pytest.raises(DeviceError, match="supports sm89, not sm90"):
+        Detector(fast.onnx, backend="tensorrt")
 
 
 def test_a_failed_build_quotes_the_logger_and_writes_nothing(standin, fast, tmp_path):

@@ -75,6 +75,9 @@ def test_csv_as_people_save_it(tmp_path, text):
         ({"a.xml": '<!DOCTYPE a [<!ENTITY e "x">]>' + CAT}, "not readable XML"),
         ({"a.xml": CAT, "ImageSets/Main/train.txt": "a\nz\n"}, r"no z\.xml"),
         ({"a.xml": CAT, "2007/Main/train.txt": "a", "2012/Main/train.txt": "a"}, "Name the file or folder"),
+        ({"new/a.xml": CAT, "old/a.xml": CAT}, "Move one out"),
+        ({"new/a.xml": CAT, "old/a.xml": CAT, "Main/train.txt": "a"}, "Move one out"),
+        ({"val.csv": CLEAN, "test.csv": CLEAN}, "no training split"),
         ({"a.xml": CAT}, "--val"),
     ],
 )
@@ -101,6 +104,25 @@ def test_splits_with_the_same_file_names_stay_apart(tmp_path, labels):
         write(tmp_path, {labels.format(split): content, f"{split}/x.jpg": ""})
     dataset = load_dataset(tmp_path)
     assert (dataset.train[0].image.parent.name, dataset.val[0].image.parent.name) == ("train", "valid")
+
+
+def test_labels_and_images_in_trees_of_their_own(tmp_path):
+    for split in ("train", "val"):
+        write(tmp_path, {f"labels/{split}/1.xml": CAT, f"images/{split}/1.jpg": "", "labels/masks/1.png": ""})
+    dataset = load_dataset(tmp_path)
+    assert [dataset.train[0].image, dataset.val[0].image] == [tmp_path / f"images/{s}/1.jpg" for s in ("train", "val")]
+
+
+def test_photos_named_by_val_are_not_trained_on(tmp_path):
+    write(tmp_path, {"a.xml": CAT, "a.jpg": "", "kept/b.xml": CAT, "kept/b.jpg": ""})
+    dataset = load_dataset(tmp_path, val=tmp_path / "kept" / ".." / "kept")
+    assert (names(dataset.train), names(dataset.val)) == (["a"], ["b"])
+
+
+def test_train_val_is_a_training_split(tmp_path):
+    row = HEADER + "{}.jpg,9,9,cat,1,2,3,4"
+    write(tmp_path, {"train_val.csv": row.format("a"), "test.csv": row.format("b"), "a.jpg": "", "b.jpg": ""})
+    assert (names(load_dataset(tmp_path).train), names(load_evaluation_split(tmp_path))) == (["a"], ["b"])
 
 
 def test_a_fifth_is_held_out_the_same_way_each_time(tmp_path, caplog):

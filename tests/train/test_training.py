@@ -1,4 +1,5 @@
 import pickle
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ import safetensors.torch
 import torch
 
 from multibox import DataError, Detector, DeviceError, ModelError, OptionError, OutputError
+from multibox.spec import PriorLevel
 from multibox_export.loading import open_model
 from multibox_export.onnx_export import export_onnx
 from multibox_train.architectures import ARCHITECTURES
@@ -13,8 +15,9 @@ from multibox_train.batches import TrainingPhotos, stream_batches
 from multibox_train.checkpoints import load_checkpoint
 from multibox_train.data import Dataset, Sample, load_dataset
 from multibox_train.evaluation import evaluate
-from multibox_train.schedule import TimeSchedule
+from multibox_train.schedule import fit_to_deadline
 from multibox_train.training import train
+from support.models import ScriptedBackend, make_spec
 
 QUICK = {"size": (64, 64), "pretrained": False, "device": "cpu"}
 
@@ -80,21 +83,52 @@ def test_workers_do_not_change_the_batches(few):
         assert all(np.array_equal(a.pixels, b.pixels) for a, b in zip(next(alone), next(helped), strict=True))
 
 
-@pytest.mark.parametrize(("step", "validation"), [(0.1, 0.3), (0.1, 12), (3, 6), (0.01, 0.001)])
-def test_a_timed_schedule_uses_its_time_and_no_more(step, validation):
-    now, progress = [0.0], []
-    schedule = TimeSchedule(100, steps_per_validation=validation / step, clock=lambda: now[0])
+@pytest.mark.parametrize(
+    ("first_step", "step", "photos", "photo_cost", "surprise"),
+    [
+        (0.1, 0.1, 80, 0.004, 1),
+        (9, 0.03, 400, 0.003, 1),
+        (1, 0.03, 300, 0.2, 1),
+        (5, 3, 40, 0.15, 1),
+        (1, 0.1, 5000, 0.01, 1.8),
+    ],
+)
+def test_a_timed_schedule_uses_its_time_and_no_more(first_step, step, photos, photo_cost, surprise):
+    now, progress, training = [0.0], [], 0
+
+    def validate(split, factor=1):
+        now[0] += len(split) * photo_cost * factor
+
+    split = [Sample.of(index, [("a", (0, 0, 9, 9))]) for index in range(photos)]
+    schedule, split = fit_to_deadline(100, split, validate, clock=lambda: now[0])
     while schedule.progress < 1:
-        now[0] += step
+        now[0] += step if progress else first_step
+        training += step
         schedule.stepped()
         if validated := schedule.wants_validation():
-            now[0] += validation
+            validate(split, surprise)
             schedule.validated()
         progress.append(schedule.progress)
     assert validated
-    assert 90 < now[0] <= 100
+    assert 85 < now[0] <= 100
+    assert training > 30
     assert progress == sorted(progress)
-    assert progress[-2] > 0.9
+    assert (len(split) == photos) == (photos * photo_cost < 14)
+
+
+@pytest.mark.parametrize(
+    "error", [torch.OutOfMemoryError("CUDA out of memory"), RuntimeError("CUDA error: out of memory")]
+)
+def test_out_of_memory_is_a_clear_error(few, tmp_path, monkeypatch, error):
+    monkeypatch.setattr(torch.optim.AdamW, "step", Mock(side_effect=error))
+    with pytest.raises(DeviceError, match="out of memory"):
+        train(few, tmp_path, epochs=1, **QUICK)
+
+
+def test_true_boxes_are_cut_to_the_picture_as_detections_are(few):
+    spec = make_spec(labels=("a",), priors=(PriorLevel(1, 1, (64, 48), ((64, 48),)),))
+    whole_picture = ScriptedBackend(spec, scores=np.ones((1, 1), np.float32))
+    assert evaluate(whole_picture, [Sample.of(few.val[0].image, [("a", (-50, 0, 400, 120))])]).ap == pytest.approx(1)
 
 
 def test_an_earlier_run_is_not_replaced(few, tmp_path):

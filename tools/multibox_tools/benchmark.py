@@ -13,9 +13,9 @@ import numpy as np
 from multibox import Detector
 from multibox.arrays import Pixels
 from multibox.backends.onnx_runtime import has_cuda_provider
-from multibox.backends.selection import has_cuda_pipeline, has_tensorrt
+from multibox.backends.selection import can_run_engines
 from multibox.devices import cpu_name, gpu_ordinal, has_gpu
-from multibox.extras import is_installed
+from multibox.extras import is_installed, require
 from multibox.images import find_images, read_rgb
 from multibox.model_files import model_kind
 from multibox_export.loading import open_model
@@ -69,15 +69,17 @@ def load_frames(source: Path | None) -> list[Pixels]:
 
 def setups_here(setup: Setup) -> list[Setup]:
     """The model on each backend and device that is installed, within the device that `setup` names."""
-    gpu = has_gpu() and (setup.device is None or gpu_ordinal(setup.device) is not None)
-    cpu = setup.device is None or gpu_ordinal(setup.device) is None
+    ordinal = 0 if setup.device is None else gpu_ordinal(setup.device)
+    gpu, cpu, cuda = ordinal is not None and has_gpu(), setup.device is None or ordinal is None, f"cuda:{ordinal}"
     options = []
-    if model_kind(setup.model) == "onnx":
+    if (kind := model_kind(setup.model)) == "onnx":
         options = [
-            ("tensorrt", setup.device or "cuda", gpu and has_tensorrt() and has_cuda_pipeline()),
-            ("onnxruntime", setup.device or "cuda", gpu and has_cuda_provider()),
+            ("tensorrt", cuda, gpu and can_run_engines(ordinal or 0)),
+            ("onnxruntime", cuda, gpu and has_cuda_provider()),
             ("onnxruntime", "cpu", cpu and is_installed("onnxruntime")),
         ]
+    elif kind == "checkpoint":
+        options = [("torch", cuda, gpu and require("torch", "train").cuda.is_available()), ("torch", "cpu", cpu)]
     working = [replace(setup, backend=backend, device=device) for backend, device, works in options if works]
     return working or [replace(setup, backend=None)]
 

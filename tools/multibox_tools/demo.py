@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from multibox import MultiboxError
-from multibox.backends.selection import has_cuda_pipeline, has_tensorrt
+from multibox.backends.selection import can_run_engines
 from multibox.devices import has_gpu
 from multibox.extras import is_installed, require
 from multibox.outputs import check_writable
@@ -39,12 +39,12 @@ def run_demo(out: Path, data: Path | None, seconds: float) -> None:
 
     _run("multibox", "train", data, "--out", checkpoint.parent, "--time", f"{seconds:g}", *from_scratch)
     _run("export-ssd", checkpoint, "-o", model)
-    if has_gpu() and has_tensorrt() and has_cuda_pipeline():
+    if can_run_engines():
         _run("multibox", "build", model, "-o", engine)
         model = engine
     elif is_installed("tensorrt_rtx"):
         _run("multibox", "build", model, "-o", engine, "--arch", "sm89")
-        reason = "pycuda is not installed" if has_gpu() else "There is no GPU here"
+        reason = "TensorRT cannot use this GPU (see multibox doctor)" if has_gpu() else "There is no GPU here"
         click.echo(f"{reason}, so the engine is built but not run: the next steps run the ONNX file.")
     else:
         click.echo("\nSkipping the engine, as no TensorRT works here: the next steps run the ONNX file.")

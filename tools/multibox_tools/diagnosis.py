@@ -100,6 +100,7 @@ def _pipeline() -> str:
 def _tensorrt() -> str:
     library = installed_library()
     if has_gpu():
+        library.check_supports(list_gpus()[0].arch)
         with primary_context(list_gpus()[0]) if is_installed("pycuda") else nullcontext():
             library.start(library.api.Runtime)
         return f"{library} starts on {list_gpus()[0]}"

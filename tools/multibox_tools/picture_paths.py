@@ -18,6 +18,8 @@ def picture_paths(images: list[Path], out: Path) -> dict[Path, Path]:
         paths = {images[0]: out}
     else:
         located = {image: image.parent.resolve() / image.name for image in images}
+        if len({path.anchor for path in located.values()}) > 1:
+            raise OutputError("The images are on different drives. Draw those of one drive at a time.")
         root = os.path.commonpath([path.parent for path in located.values()])
         paths = {
             image: out / f"{path.relative_to(root)}{'' if path.suffix.lower() in KEPT_SUFFIXES else '.png'}"

@@ -9,7 +9,6 @@ import cv2
 import numpy as np
 
 from multibox.devices import cpu_count
-from multibox.errors import DataError
 from multibox.images import read_rgb
 from multibox.spec import ModelSpec
 from multibox_train.augmentation import Augmentation, Example
@@ -38,14 +37,9 @@ class TrainingPhotos:
 
     def _load(self, sample: Sample) -> Example:
         pixels = read_rgb(sample.image)
-        source = np.array(pixels.shape[1::-1] * 2, np.float32)
-        if (sample.boxes[:, :2] >= source[:2]).any():
-            raise DataError(
-                f"A box of {sample.image} lies outside its {pixels.shape[1]}x{pixels.shape[0]} pixels. "
-                "Give boxes in the pixels of the upright picture."
-            )
-        size = min(pixels.shape[1], self._largest[0]), min(pixels.shape[0], self._largest[1])
-        boxes = sample.boxes.clip(0, source) / source * np.array(size * 2, np.float32)
+        height, width = pixels.shape[:2]
+        size = min(width, self._largest[0]), min(height, self._largest[1])
+        boxes = sample.within(width, height).boxes * np.array((size[0] / width, size[1] / height) * 2, np.float32)
         classes = np.array([self._class_ids[label] for label in sample.labels], np.int64)
         return Example(np.asarray(cv2.resize(pixels, size, interpolation=cv2.INTER_LINEAR)), boxes, classes)
 

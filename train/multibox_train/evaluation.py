@@ -1,9 +1,11 @@
 """Accuracy of any backend, through the pipeline that deployment uses."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from multibox import Backend, DataError, Detector
+from multibox.arrays import Pixels
+from multibox.images import read_rgb
 from multibox_train.data import Split
 from multibox_train.metrics import Accuracy, coco_accuracy
 
@@ -14,8 +16,16 @@ EVALUATION_SCORE = 0.001
 
 def evaluate(backend: Backend, split: Split) -> Accuracy:
     """COCO AP at a score threshold of 0.001, whatever the model's default. The backend stays open."""
-    detector = Detector(backend, score=EVALUATION_SCORE)
-    return coco_accuracy(split, detector.batch(sample.image for sample in split))
+    truth: Split = []
+
+    def photos() -> Iterator[Pixels]:
+        for sample in split:
+            pixels = read_rgb(sample.image)
+            truth.append(sample.within(pixels.shape[1], pixels.shape[0]))
+            yield pixels
+
+    found = Detector(backend, score=EVALUATION_SCORE, color="rgb").batch(photos())
+    return coco_accuracy(truth, found)
 
 
 def check_labels(model_labels: Iterable[str], split: Split) -> None:

@@ -6,7 +6,7 @@ import math
 import numpy as np
 import torch
 
-from multibox.errors import DeviceError, ModelError
+from multibox.errors import ModelError
 from multibox.priors import make_priors
 from multibox_train.architectures import Architecture
 from multibox_train.augmentation import Example
@@ -52,12 +52,9 @@ class Learner:
         """Learn from one batch, and give its loss. `progress` runs from 0 to 1 over the run."""
         for group in self._optimiser.param_groups:
             group["lr"] = group["peak"] * learning_rate_factor(progress)
-        try:
-            loss = self._loss(batch)
-            self._optimiser.zero_grad()
-            loss.backward()
-        except torch.OutOfMemoryError as error:
-            raise DeviceError("The GPU is out of memory. Free some, or train at a smaller --size.") from error
+        loss = self._loss(batch)
+        self._optimiser.zero_grad()
+        loss.backward()
         torch.nn.utils.clip_grad_norm_(self._weights, MAX_GRADIENT_NORM, foreach=True)
         self._optimiser.step()
         self._steps += 1

@@ -1,13 +1,21 @@
 """How far along a run is, counted in steps or in seconds, and when it validates."""
 
-import math
+import logging
 from collections.abc import Callable
 from time import perf_counter
+
+from multibox.errors import OptionError
+from multibox_train.data import Split
+
+log = logging.getLogger("multibox")
 
 WARM_UP = 0.05
 VALIDATIONS = 10
 MAX_VALIDATION_SHARE = 0.04
+ONE_VALIDATION_SHARE = 0.15
 RESERVE_MARGIN = 1.5
+FIRST_STEP_SHARE = 0.3  # most of the first step is warming up
+PROBE_PHOTOS = 8
 
 
 def learning_rate_factor(progress: float) -> float:
@@ -38,21 +46,18 @@ class StepSchedule:
 class TimeSchedule:
     """As many steps as fit before `deadline`, a reading of `clock`, with room left for the last validation.
 
-    `steps_per_validation` guesses a validation's cost, until one has been timed.
+    `validation_cost` is an estimate in seconds, which each real validation replaces.
     """
 
-    def __init__(self, deadline: float, steps_per_validation: float, clock: Callable[[], float] = perf_counter) -> None:
-        self._clock, self._deadline, self._steps_per_validation = clock, deadline, steps_per_validation
+    def __init__(self, deadline: float, validation_cost: float, clock: Callable[[], float] = perf_counter) -> None:
+        self._clock, self._deadline, self._validation_cost = clock, deadline, validation_cost
         self._start = self._mark = clock()
-        self._step_cost = math.inf
-        self._validation_cost: float | None = None
         self._validating = self._validated_at = self.progress = 0.0
 
     def stepped(self) -> None:
-        last_step = self._lap()
-        self._step_cost = min(self._step_cost, last_step)  # the first steps are slowed by warming up
+        next_step = self._lap() * (1 if self.progress else FIRST_STEP_SHARE)
         training = self._mark - self._start - self._validating
-        left = self._deadline - self._mark - RESERVE_MARGIN * (self._expected_validation() + last_step)
+        left = self._deadline - self._mark - RESERVE_MARGIN * (self._validation_cost + next_step)
         self.progress = 1.0 if left <= 0 else max(self.progress, training / (training + left))
 
     def validated(self) -> None:
@@ -64,12 +69,34 @@ class TimeSchedule:
         if self.progress == 1:
             return True
         affordable = self._validating <= MAX_VALIDATION_SHARE * (self._mark - self._start)
-        fits = self._deadline - self._mark > (1 + 2 * RESERVE_MARGIN) * self._expected_validation()
+        fits = self._deadline - self._mark > (1 + 2 * RESERVE_MARGIN) * self._validation_cost
         return self.progress - self._validated_at >= 1 / VALIDATIONS and affordable and fits
-
-    def _expected_validation(self) -> float:
-        return self._step_cost * self._steps_per_validation if self._validation_cost is None else self._validation_cost
 
     def _lap(self) -> float:
         before, self._mark = self._mark, self._clock()
         return self._mark - before
+
+
+def fit_to_deadline(
+    deadline: float, val: Split, validate: Callable[[Split], object], clock: Callable[[], float] = perf_counter
+) -> tuple[TimeSchedule, Split]:
+    """A schedule, and as much of `val` as one validation can afford, judged by timing a few photos."""
+    probe = _spread([sample for sample in val if sample.labels], PROBE_PHOTOS)
+    validate(probe)  # the first time includes imports and warming up
+    start = clock()
+    validate(probe)
+    photo_cost, left = (clock() - start) / len(probe), deadline - clock()
+    if left <= 0:
+        raise OptionError("Loading the model and the photos took all of --time. Allow more seconds.")
+    if photo_cost * len(val) > ONE_VALIDATION_SHARE * left and len(val) > PROBE_PHOTOS:
+        part = list(
+            dict.fromkeys(probe[:1] + _spread(val, max(PROBE_PHOTOS, int(ONE_VALIDATION_SHARE * left / photo_cost))))
+        )
+        log.warning("To fit --time, validating on %d of %d photos. multibox eval scores them all.", len(part), len(val))
+        val = part
+    return TimeSchedule(deadline, photo_cost * len(val), clock), val
+
+
+def _spread(split: Split, count: int) -> Split:
+    count = min(count, len(split))
+    return [split[index * len(split) // count] for index in range(count)]

@@ -8,11 +8,12 @@ from typing import Any
 import torch
 
 from multibox.arrays import Floats, Pixels
+from multibox.cuda.context import OUT_OF_MEMORY
 from multibox.devices import find_gpu, gpu_ordinal, thread_count
 from multibox.errors import DeviceError
 from multibox_train.models.network import Network
 
-_settings_lock = threading.RLock()
+_settings_lock = threading.RLock()  # torch's precision settings belong to the whole process
 
 
 def torch_device(device: str | None) -> torch.device:
@@ -32,17 +33,25 @@ def describe(device: torch.device) -> str:
 
 
 @contextmanager
+def explaining_out_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:  # only the allocator's own failure has a class of its own
+        if not any(sign in str(error) for sign in ("out of memory", "_ALLOC_FAILED")):
+            raise
+        raise DeviceError(OUT_OF_MEMORY) from error
+
+
+@contextmanager
 def exact_inference(tune: bool = False) -> Iterator[None]:
     """No gradients, and no TF32, which cuDNN uses unasked and which keeps only 10 bits of each product."""
-    with _settings_lock, torch.inference_mode():  # the settings belong to the whole process
+    with _settings_lock, explaining_out_of_memory(), torch.inference_mode():
         cudnn: Any = torch.backends.cudnn
         matmul = torch.backends.cuda.matmul
         before = cudnn.conv.fp32_precision, matmul.fp32_precision, cudnn.benchmark
         cudnn.conv.fp32_precision, matmul.fp32_precision, cudnn.benchmark = "ieee", "ieee", tune
         try:
             yield
-        except torch.OutOfMemoryError as error:
-            raise DeviceError("The GPU is out of memory. Free some, or pass fewer frames at once.") from error
         finally:
             cudnn.conv.fp32_precision, matmul.fp32_precision, cudnn.benchmark = before
 

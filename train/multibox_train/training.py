@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 
@@ -19,8 +20,8 @@ from multibox_train.data import Dataset
 from multibox_train.evaluation import check_labels, evaluate
 from multibox_train.learner import Learner
 from multibox_train.metrics import Accuracy
-from multibox_train.schedule import StepSchedule, TimeSchedule
-from multibox_train.torch_backend import TorchBackend, describe, torch_device
+from multibox_train.schedule import StepSchedule, TimeSchedule, fit_to_deadline
+from multibox_train.torch_backend import TorchBackend, describe, explaining_out_of_memory, torch_device
 
 DEFAULT_VIEWS = 30_000  # augmented photos in a run, however few photos there are
 MIN_DEFAULT_EPOCHS = 30
@@ -39,6 +40,7 @@ class Status:
     best: Accuracy | None
 
 
+@explaining_out_of_memory()
 def train(
     dataset: Dataset,
     out: Path,
@@ -68,17 +70,16 @@ def train(
     torch.manual_seed(seed)
     learner = Learner(architecture.network(spec, pretrained), architecture, target, pretrained)
     photos, batch_size = TrainingPhotos(dataset.train, spec), max(2, min(architecture.batch_size, len(dataset.train)))
+    validate, val = partial(evaluate, TorchBackend(learner.averaged)), dataset.val
     schedule: StepSchedule | TimeSchedule
     if seconds is None:
         epochs = epochs or max(MIN_DEFAULT_EPOCHS, min(1000, math.ceil(DEFAULT_VIEWS / len(photos))))
         schedule = StepSchedule(math.ceil(epochs * len(photos) / batch_size))
-    elif perf_counter() < started + seconds:
-        schedule = TimeSchedule(started + seconds, steps_per_validation=1 + len(dataset.val) / batch_size)
     else:
-        raise OptionError("Loading the model and the photos took all of --time. Allow more seconds.")
+        schedule, val = fit_to_deadline(started + seconds, val, validate)
 
     workers = min(GPU_WORKERS, cpu_count()) if target.type == "cuda" else 0  # on a CPU, the step has every core
-    backend, last, best, seen = TorchBackend(learner.averaged), None, None, 0
+    last, best, seen = None, None, 0
     stream = stream_batches(photos, architecture.augment, (spec.width, spec.height), batch_size, seed, workers)
     with closing(stream) as batches:
         while True:
@@ -86,7 +87,7 @@ def train(
             schedule.stepped()
             seen += batch_size
             if schedule.wants_validation():
-                last = evaluate(backend, dataset.val)
+                last = validate(val)
                 save_checkpoint(learner.averaged, out / "last.safetensors")
                 if best is None or last.ap >= best.ap:
                     best = last

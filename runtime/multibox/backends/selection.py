@@ -4,6 +4,7 @@ from pathlib import Path
 
 from multibox.backends.onnx_runtime import OnnxRuntimeBackend, has_cuda_provider
 from multibox.backends.protocol import Backend
+from multibox.backends.tensorrt.library import installed_library
 from multibox.devices import find_gpu, gpu_ordinal, has_gpu, thread_count
 from multibox.errors import ModelError, OptionError
 from multibox.extras import is_installed
@@ -25,8 +26,9 @@ def has_cuda_pipeline() -> bool:
     return is_installed("pycuda") and is_installed("cuda.bindings")
 
 
-def has_tensorrt() -> bool:
-    return is_installed("tensorrt") or is_installed("tensorrt_rtx")
+def can_run_engines(ordinal: int = 0) -> bool:
+    installed = is_installed("tensorrt") or is_installed("tensorrt_rtx")
+    return installed and has_cuda_pipeline() and has_gpu() and installed_library().supports(find_gpu(ordinal).arch)
 
 
 def open_backend(
@@ -47,7 +49,7 @@ def open_backend(
             raise OptionError("TensorRT runs only on a GPU. Pass device 'cuda', or run the ONNX file on onnxruntime.")
         return _open_tensorrt(path, kind, ordinal)
     if ordinal is not None:
-        if backend is None and has_tensorrt() and has_cuda_pipeline() and has_gpu():
+        if backend is None and can_run_engines(ordinal):
             return _open_tensorrt(path, kind, ordinal)
         if device is not None:
             return OnnxRuntimeBackend(path, find_gpu(ordinal), threads)

@@ -1,6 +1,8 @@
 """The options and the error handling that commands have in common."""
 
+import io
 import logging
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,6 +20,8 @@ class Command(click.Command):
     """Shows the library's notices, and turns its errors into one line and exit status 1."""
 
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe's encoding may lack a label's letters
+            sys.stdout.reconfigure(errors="backslashreplace")
         logger, handler = logging.getLogger("multibox"), NoticeHandler(logging.WARNING)
         logger.addHandler(handler)
         try:

@@ -28,6 +28,16 @@ class Sample:
         boxes = np.array([box for _, box in objects], np.float32).reshape(-1, 4)
         return cls(image, boxes, tuple(label for label, _ in objects))
 
+    def within(self, width: int, height: int) -> "Sample":
+        """With its boxes cut to the picture. One wholly outside it means that the labels are for another size."""
+        boxes = self.boxes.clip(0, np.array((width, height, width, height), np.float32))
+        if (boxes[:, :2] >= boxes[:, 2:])[self.boxes[:, :2] < self.boxes[:, 2:]].any():
+            raise DataError(
+                f"A box of {self.image} lies outside its {width}x{height} pixels. "
+                "Give boxes in the pixels of the upright picture."
+            )
+        return Sample(self.image, boxes, self.labels)
+
 
 Split = list[Sample]
 

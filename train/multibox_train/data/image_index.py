@@ -34,10 +34,11 @@ class ImageIndex:
         if len(candidates) == 1:
             return candidates[0]
 
-        def nearness(path: Path) -> tuple[int, int, bool, bool]:
+        def nearness(path: Path) -> tuple[int, int, int, bool, bool]:
             return (
                 _shared_length(path.parts[-2::-1], written.parts[-2::-1]),
                 _shared_length(path.absolute().parts, label_file.absolute().parts),
+                len(set(path.parent.parts) & set(label_file.parent.parts)),
                 path.parent.name == "JPEGImages" or label_file.stem.startswith(path.parent.name),
                 written.name in (path.name, path.stem),
             )

@@ -28,15 +28,16 @@ Readers = dict[str, Callable[[], Split]]
 def load_dataset(data: Path, val: Path | None = None, images: Path | None = None) -> Dataset:
     """Training and validation photos. With no validation split, a fixed fifth of the photos is held out."""
     readers = _find_splits(data, images)
-    train = _checked(readers.pop(_first(readers, *TRAIN_NAMES, UNSPLIT, *VAL_NAMES))(), data)
+    if not readers.keys() & {*TRAIN_NAMES, UNSPLIT}:
+        raise DataError(f"{data} has no training split, only {' and '.join(readers)}. Name the labels to train on.")
+    train = _checked(readers[_first(readers, *TRAIN_NAMES, UNSPLIT)](), data)
     if val is not None:
         readers = _find_splits(val, images)
-        return Dataset(train, _checked(readers[_first(readers, *VAL_NAMES, UNSPLIT, *TRAIN_NAMES)](), val))
-    if not readers.keys() & VAL_NAMES:
+    elif not readers.keys() & VAL_NAMES:
         return _hold_out(train, data)
-    validation = _checked(readers[_first(readers, *VAL_NAMES)](), data)
-    held_out = {sample.image for sample in validation}
-    rest = [sample for sample in train if sample.image not in held_out]
+    validation = _checked(readers[_first(readers, *VAL_NAMES, UNSPLIT, *TRAIN_NAMES)](), val or data)
+    held_out = {sample.image.resolve() for sample in validation}
+    rest = [sample for sample in train if sample.image.resolve() not in held_out]
     if not any(sample.labels for sample in rest):
         log.warning("Every training photo is also a validation photo, so the AP says nothing about new ones.")
         return Dataset(train, validation)
@@ -74,7 +75,9 @@ def _find_splits(data: Path, images: Path | None) -> Readers:
     if annotations and list_groups:
         listed = {name: partial(_read_listed, paths, annotations, index) for name, paths in list_groups.items()}
         return {UNSPLIT: partial(read_voc, annotations, index), **listed}
-    table_groups = _by_split(tables, data, lambda path: re.split(r"[^a-z]+", str(path).lower()))
+    table_groups = _by_split(
+        tables, data, lambda path: re.split(r"[^a-z]+", re.sub(r"train[_ -]val[a-z]*", "trainval", str(path).lower()))
+    )
     if tables and (not annotations or set(table_groups) != {UNSPLIT}):
         return {name: partial(_read_table, paths, index) for name, paths in table_groups.items()}
     if annotations:

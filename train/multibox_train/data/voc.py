@@ -1,6 +1,6 @@
 """PASCAL VOC: one XML file a photo, and optional lists of each split's names."""
 
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from xml.etree.ElementTree import ParseError
 
 from defusedxml import ElementTree
@@ -12,18 +12,25 @@ from multibox_train.data.text import read_text
 
 
 def read_voc(annotations: list[Path], images: ImageIndex) -> Split:
-    return [_read_annotation(path, images) for path in annotations]
+    samples = [_read_annotation(path, images) for path in annotations]
+    sources: dict[Path, Path] = {}
+    for path, sample in zip(annotations, samples, strict=True):
+        if (first := sources.setdefault(sample.image, path)) != path:
+            raise DataError(f"Both {first} and {path} label {sample.image}. Move one out of the data set.")
+    return samples
 
 
 def listed_annotations(listing: Path, annotations: list[Path]) -> list[Path]:
     """The annotation files that an `ImageSets/Main` list names, one a line."""
-    by_stem = {path.stem: path for path in annotations}
+    by_stem: dict[str, list[Path]] = {}
+    for path in annotations:
+        by_stem.setdefault(path.stem, []).append(path)
     listed = []
     for name in filter(None, map(str.strip, read_text(listing).splitlines())):
-        path = by_stem.get(name) or by_stem.get(Path(name).stem)
-        if path is None:
+        paths = by_stem.get(name) or by_stem.get(Path(name).stem)
+        if not paths:
             raise DataError(f"{listing} lists {name}, but there is no {name}.xml. Add it, or remove the line.")
-        listed.append(path)
+        listed += paths
     return list(dict.fromkeys(listed))
 
 
@@ -40,6 +47,7 @@ def _read_annotation(path: Path, images: ImageIndex) -> Sample:
         parse_object(item.findtext("name"), [item.findtext(f"bndbox/{name}") for name in CORNER_NAMES], str(path))
         for item in root.findall("object")
     ]
-    # Files are often renamed in pairs after labelling, which leaves <filename> stale.
-    name = path.stem if images.has(path.stem) else (root.findtext("filename") or path.stem).strip()
-    return Sample.of(images.find(name, path), objects)
+    stated = PureWindowsPath((root.findtext("filename") or "").strip())
+    # Files are often renamed in pairs after labelling, which leaves <filename> stale. Its suffix tells photo from mask.
+    names = [name for name in (path.stem + stated.suffix, path.stem, stated.name) if images.has(name)]
+    return Sample.of(images.find(names[0] if names else stated.name or path.stem, path), objects)

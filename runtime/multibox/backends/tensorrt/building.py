@@ -2,7 +2,6 @@
 
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
 
 from multibox.backends.tensorrt.engine_file import MAX_BATCH, Engine, EngineFacts, Target, sha256, this_platform
 from multibox.backends.tensorrt.library import Library
@@ -29,10 +28,11 @@ def build_engine(content: bytes, origin: Path, library: Library, where: Gpu | st
     if not 1 <= max_batch <= MAX_BATCH:
         raise OptionError(f"--max-batch is from 1 to {MAX_BATCH}, not {max_batch}.")
     spec = parse_onnx(content, origin)[1]
+    target = target_for(library, where)
+    library.check_supports(target.arch)
     library.errors.clear()
     with primary_context(where) if isinstance(where, Gpu) else nullcontext():
-        plan = _build_plan(content, origin, library, where, spec.tensor_shapes[INPUT_NAME], max_batch)
-    target = target_for(library, where)
+        plan = _build_plan(content, origin, library, target.arch, spec.tensor_shapes[INPUT_NAME], max_batch)
     facts = EngineFacts(
         engine_sha256=sha256(plan), onnx_sha256=sha256(content), target=target, max_batch=max_batch, spec=spec
     )
@@ -40,7 +40,7 @@ def build_engine(content: bytes, origin: Path, library: Library, where: Gpu | st
 
 
 def _build_plan(
-    content: bytes, origin: Path, library: Library, where: Gpu | str, shape: tuple[int, ...], max_batch: int
+    content: bytes, origin: Path, library: Library, arch: str, shape: tuple[int, ...], max_batch: int
 ) -> bytes:
     api = library.api
     builder = library.start(api.Builder)
@@ -58,18 +58,8 @@ def _build_plan(
     if library.is_rtx:
         config.set_flag(api.BuilderFlag.REQUIRE_USER_ALLOCATION)  # or its engines cannot be captured in a graph
         config.num_compute_capabilities = 1
-        config.set_compute_capability(_rtx_capability(library, where), 0)
+        config.set_compute_capability(library.rtx_targets[arch], 0)
     plan = builder.build_serialized_network(network, config)
     if plan is None:
         raise library.failure(ModelError, f"build {origin}")
     return bytes(plan)
-
-
-def _rtx_capability(library: Library, where: Gpu | str) -> Any:
-    known = {name.lower(): value for name, value in library.api.ComputeCapability.__members__.items()}
-    if isinstance(where, Gpu):
-        return known.get(where.arch, known["current"])
-    if not where.startswith("sm") or where not in known:
-        choices = ", ".join(name for name in known if name.startswith("sm"))
-        raise OptionError(f"{library} builds for {choices}, not {where!r}. For other GPUs, build on the GPU itself.")
-    return known[where]

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from multibox.backends.tensorrt.engine_file import Engine, rebuild_hint
+from multibox.backends.tensorrt.engine_file import Engine
 from multibox.backends.tensorrt.library import Library
 from multibox.cuda.program import Tensors
 from multibox.cuda.session import Session
@@ -44,8 +44,7 @@ class EngineExecutor:
         self._runtime = self._library.start(api.Runtime)
         self._engine = self._runtime.deserialize_cuda_engine(plan)
         if self._engine is None:
-            failure = self._library.failure(ModelError, f"load {origin}")
-            raise ModelError(f"{failure} {rebuild_hint(origin)}") if isinstance(failure, ModelError) else failure
+            raise self._library.failure(ModelError, f"load {origin}")
         names = [self._engine.get_tensor_name(index) for index in range(self._engine.num_io_tensors)]
         self._spec.check_tensors({name: tuple(self._engine.get_tensor_shape(name))[1:] for name in names}, origin)
         size = self._engine.device_memory_size_v2

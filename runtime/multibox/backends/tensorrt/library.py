@@ -40,6 +40,23 @@ class Library:
     def __str__(self) -> str:
         return f"{'TensorRT-RTX' if self.is_rtx else 'TensorRT'} {self.version}"
 
+    @property
+    def rtx_targets(self) -> dict[str, Any]:
+        """The architectures that TensorRT-RTX supports, by names such as "sm89"."""
+        members = self.api.ComputeCapability.__members__
+        return {name.lower(): value for name, value in members.items() if name.startswith("SM")}
+
+    def supports(self, arch: str) -> bool:
+        return not self.is_rtx or arch in self.rtx_targets
+
+    def check_supports(self, arch: str) -> None:
+        """TensorRT-RTX would build for the GPU at hand without complaint, and then refuse to load the result."""
+        if not self.supports(arch):
+            raise DeviceError(
+                f"{self} supports {', '.join(self.rtx_targets)}, not {arch}. "
+                f"For other GPUs, build on the GPU with TensorRT: {install_command('gpu')}"
+            )
+
     def start(self, root_class: Any) -> Any:
         """A `Builder` or a `Runtime`."""
         try:

@@ -30,13 +30,17 @@ def open_engine(path: Path, ordinal: int) -> CudaPipeline:
     if source.is_file() and sha256(read_model_bytes(source)) != engine.facts.onnx_sha256:
         raise ModelError(f"{path} is stale: it was not built from the {source.name} beside it. {rebuild_hint(path)}")
     built_with = engine.facts.target.library
-    return _start(engine, path, load_library(built_with) if is_installed(built_with) else installed_library(), gpu)
+    try:
+        return _start(engine, path, load_library(built_with) if is_installed(built_with) else installed_library(), gpu)
+    except ModelError as error:
+        raise ModelError(f"{error} {rebuild_hint(path)}") from error
 
 
 def open_onnx(path: Path, ordinal: int) -> CudaPipeline:
     """Run an ONNX file's engine, which is built once for its content, the TensorRT version and the GPU."""
     gpu, content = find_gpu(ordinal), read_model_bytes(path)
     library, digest = installed_library(), sha256(content)
+    library.check_supports(gpu.arch)
     cached = cache_path("engine", digest, target_for(library, gpu), DEFAULT_MAX_BATCH)
 
     def start_cached() -> CudaPipeline | None:
@@ -63,6 +67,6 @@ def open_onnx(path: Path, ordinal: int) -> CudaPipeline:
 def _start(engine: Engine, origin: Path, library: Library, gpu: Gpu) -> CudaPipeline:
     built, here = msgspec.structs.asdict(engine.facts.target), msgspec.structs.asdict(target_for(library, gpu))
     if differences := [f"{key} {built[key]}, not {here[key]}" for key in built if built[key] != here[key]]:
-        raise ModelError(f"{origin} was built for {'; '.join(differences)}. {rebuild_hint(origin)}")
+        raise ModelError(f"{origin} was built for {'; '.join(differences)}.")
     executor = partial(EngineExecutor, library, engine, origin)
     return CudaPipeline(engine.facts.spec, gpu, "tensorrt", engine.facts.max_batch, executor)
