@@ -9,15 +9,21 @@ from multibox.backends.tensorrt.library import Library, installed_library, load_
 from multibox.devices import Gpu, find_gpu, gpu_ordinal, has_gpu
 from multibox.extras import install_command, is_installed
 from multibox.model_files import check_output_name, model_kind, read_model_bytes
-from multibox.outputs import check_writable
+from multibox.outputs import StrPath, check_writable
 
 ARCH_WITHOUT_GPU = "sm89"
 
 
 def build_engine_file(
-    model: Path, out: Path, *, max_batch: int = DEFAULT_MAX_BATCH, arch: str | None = None, device: str | None = None
+    model: StrPath,
+    out: StrPath,
+    *,
+    max_batch: int = DEFAULT_MAX_BATCH,
+    arch: str | None = None,
+    device: str | None = None,
 ) -> EngineFacts:
     """Write the engine to `out` and its facts beside it: for a GPU here, or with TensorRT-RTX for a named `arch`."""
+    model, out = Path(model), Path(out)
     model_kind(model, "onnx")
     check_output_name(out, "engine")
     check_writable(out)

@@ -1,6 +1,5 @@
 """Opening any of the three kinds of model as a backend."""
 
-from os import PathLike
 from pathlib import Path
 
 from multibox import Backend
@@ -8,10 +7,11 @@ from multibox.backends.selection import check_backend, has_cuda_pipeline, open_b
 from multibox.devices import thread_count
 from multibox.extras import require
 from multibox.model_files import model_kind, read_checkpoint_spec
+from multibox.outputs import StrPath
 
 
 def open_model(
-    model: str | PathLike[str], backend: str | None = None, device: str | None = None, threads: int | None = None
+    model: StrPath, backend: str | None = None, device: str | None = None, threads: int | None = None
 ) -> Backend:
     """A backend to hand to `Detector`. The options are `Detector`'s. torch is imported only for a checkpoint."""
     path = Path(model)

@@ -13,7 +13,7 @@ from multibox import ParityError
 from multibox.backends.onnx_runtime import OnnxRuntimeBackend
 from multibox.extras import require
 from multibox.model_files import check_output_name
-from multibox.outputs import check_writable, replacing
+from multibox.outputs import StrPath, check_writable, replacing
 from multibox.spec import INPUT_NAME, OUTPUT_NAMES
 from multibox_export.parity import ParityReport, compare
 from multibox_train.checkpoints import load_checkpoint
@@ -23,9 +23,9 @@ from multibox_train.torch_backend import TorchBackend
 OPSET, IR_VERSION = 18, 8  # those of ONNX 1.13; TensorRT 10.3 reads up to ONNX 1.16's
 
 
-def export_onnx(checkpoint: Path, out: Path) -> ParityReport:
+def export_onnx(checkpoint: StrPath, out: StrPath) -> ParityReport:
     """Write `out`, but only if ONNX Runtime gets PyTorch's answers from it."""
-    network = load_checkpoint(checkpoint)
+    network, out = load_checkpoint(checkpoint), Path(out)
     check_output_name(out, "onnx")
     check_writable(out)
     require("onnxruntime", "cpu")
@@ -37,7 +37,7 @@ def export_onnx(checkpoint: Path, out: Path) -> ParityReport:
         if failed := report.first_difference:
             raise ParityError(
                 f"The export of {checkpoint} differs from PyTorch at {failed.name} ({failed.detail}), so {out} was "
-                "not written. Check the weights for NaN, or upgrade torch and onnxruntime."
+                "not written. Upgrade torch and onnxruntime."
             )
     return report
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from multibox import Backend, Detector, ImageError, ModelSpec
 from multibox.arrays import Floats, Pixels
-from multibox.frames import HostFrame, as_frame
+from multibox.frames import HostFrame, as_host_frame
 from multibox.host_pipeline import batched
 from multibox.postprocess import Thresholds, placed_boxes, to_source
 from multibox.preprocess import Prepared, preprocess
@@ -51,7 +51,7 @@ def compare(reference: Backend, candidate: Backend, images: Iterable[Any] | None
         return ParityReport(stages)
     backends, spec = (reference, candidate), reference.spec
     errors, pairings, thresholds = [], [], []
-    for frames in batched(map(_on_host, generated_images() if images is None else images), BATCH):
+    for frames in batched(map(as_host_frame, generated_images() if images is None else images), BATCH):
         prepared = [preprocess(frame, spec) for frame in frames]
         outputs = [backend.infer(np.stack([one.image for one in prepared])) for backend in backends]
         (offsets, scores), (other_offsets, other_scores) = outputs
@@ -82,13 +82,6 @@ def generated_images() -> Iterator[Pixels]:
     for size in GENERATED_SIZES:
         layers = [cv2.resize(rng.uniform(-64, 64, (cells, cells, 3)), size) for cells in (4, 9, 31, 97)]
         yield (128 + np.sum(layers, axis=0)).clip(0, 255).astype(np.uint8)
-
-
-def _on_host(image: Any) -> HostFrame:
-    frame = as_frame(image, bgr=True)
-    if not isinstance(frame, HostFrame):
-        raise ImageError("Models are compared on paths and NumPy arrays, not on GPU arrays.")
-    return frame
 
 
 def _compare_specs(reference: ModelSpec, candidate: ModelSpec) -> list[Stage]:

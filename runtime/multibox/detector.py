@@ -12,6 +12,7 @@ from multibox.detections import Detections
 from multibox.errors import ModelError, OptionError
 from multibox.frames import as_frame
 from multibox.host_pipeline import HostPipeline
+from multibox.outputs import StrPath
 from multibox.postprocess import Thresholds
 
 
@@ -26,7 +27,7 @@ class Detector:
 
     def __init__(
         self,
-        model: str | os.PathLike[str] | Backend,
+        model: StrPath | Backend,
         *,
         backend: str | None = None,
         device: str | None = None,

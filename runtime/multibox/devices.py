@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from multibox.errors import DeviceError, OptionError
 
+MAX_THREADS = 1024
 MAX_DEFAULT_THREADS = 8  # small networks only lose time to more
 CAPABILITY_ATTRIBUTES = (75, 76)  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR
 
@@ -55,7 +56,9 @@ def list_gpus() -> tuple[Gpu, ...]:
     try:
         driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError as error:
-        raise DeviceError("No NVIDIA driver is installed. Install one, or run the ONNX file on the CPU.") from error
+        raise DeviceError(
+            "No NVIDIA driver is installed. Install one, or use device 'cpu' with anything but an engine."
+        ) from error
 
     def query(function: str, *arguments: object) -> int:
         answer = ctypes.c_int()
@@ -66,7 +69,7 @@ def list_gpus() -> tuple[Gpu, ...]:
     if status or not query("cuDeviceGetCount"):
         raise DeviceError(
             f"The NVIDIA driver offers no GPU (CUDA error {status}). Check nvidia-smi and CUDA_VISIBLE_DEVICES, "
-            "or run the ONNX file on the CPU."
+            "or use device 'cpu' with anything but an engine."
         )
     gpus = []
     for ordinal in range(query("cuDeviceGetCount")):
@@ -85,8 +88,8 @@ def cpu_count() -> int:
 def thread_count(threads: int | None) -> int:
     if threads is None:
         return min(cpu_count(), MAX_DEFAULT_THREADS)
-    if not isinstance(threads, int) or threads < 1:
-        raise OptionError(f"threads is a whole number from 1 up, not {threads!r}.")
+    if not isinstance(threads, int) or not 1 <= threads <= MAX_THREADS:
+        raise OptionError(f"threads is a whole number from 1 to {MAX_THREADS}, not {threads!r}.")
     return threads
 
 

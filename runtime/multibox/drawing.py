@@ -1,19 +1,22 @@
 """Labelled boxes on a picture."""
 
 import colorsys
+from typing import Any
 
 import cv2
 
 from multibox.arrays import Pixels
 from multibox.detections import Detections
+from multibox.frames import as_host_frame
 
 FONT = cv2.FONT_HERSHEY_SIMPLEX
 GOLDEN_RATIO = 0.618034  # as a step in hue, it keeps neighbouring classes far apart
 
 
-def draw(frame: Pixels, detections: Detections) -> Pixels:
-    """A copy of an [H,W,3] BGR frame, with each box, its label and its score."""
-    picture = frame.copy()
+def draw(frame: Any, detections: Detections) -> Pixels:
+    """A new [H,W,3] BGR picture of a BGR array, a path or a PIL image, with each box, its label and its score."""
+    source = as_host_frame(frame)
+    picture = (source.pixels if source.bgr else source.pixels[..., ::-1]).copy()
     scale = max(0.4, max(picture.shape[:2]) / 1400)
     weight = max(1, round(scale * 1.5))
     boxes = detections.xyxy.round().astype(int).tolist()

@@ -54,6 +54,14 @@ def as_frame(source: Any, bgr: bool) -> Frame:
     raise ImageError(f"A frame is a NumPy array, a GPU array, a path or a PIL image, not a {type(source).__name__}.")
 
 
+def as_host_frame(source: Any) -> HostFrame:
+    """For work that only the host does. Arrays are BGR."""
+    frame = as_frame(source, bgr=True)
+    if not isinstance(frame, HostFrame):
+        raise ImageError("This takes a path, a PIL image or a NumPy array. Copy the frame from the GPU first.")
+    return frame
+
+
 def is_on_gpu(array: Any) -> bool:
     if isinstance(answer := getattr(array, "is_cuda", None), bool):  # torch, which answers fastest this way
         return answer

@@ -1,5 +1,6 @@
 """Image files: finding, reading and writing them."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -16,8 +17,10 @@ from multibox.outputs import write_atomically
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+log = logging.getLogger("multibox")
+
 IMAGE_SUFFIXES = frozenset(
-    {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+    {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 )
 UPRIGHTING = dict(
     enumerate(
@@ -50,6 +53,8 @@ def find_images(sources: Iterable[str | Path]) -> list[Path]:
         images = files_under(source, IMAGE_SUFFIXES) if source.is_dir() else [source]
         if not images:
             raise ImageError(f"{source} holds no images ({', '.join(sorted(IMAGE_SUFFIXES))}).")
+        if source.is_dir() and (skipped := files_under(source, (".heic", ".heif"))):
+            log.warning("Skipping %d HEIC photo(s), such as %s. Convert them to JPEG.", len(skipped), skipped[0])
         found += images
     return found
 
@@ -71,6 +76,8 @@ def pil_to_rgb(image: "Image") -> Pixels:
         # Not ImageOps.exif_transpose: it also rewrites the other tags, and fails on any of an unusual type.
         if turn := UPRIGHTING.get(image.getexif().get(ExifTags.Base.Orientation, 1)):
             image = image.transpose(Transpose[turn])
+        if not image.width or not image.height:
+            raise ValueError("it has no pixels")
         if image.mode == "F":
             raise ValueError("its pixels are floats, whose range is unknown")
         if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip at 255
@@ -89,6 +96,8 @@ def _decoding(origin: Path | str) -> Iterator[None]:
         yield
     except ImageError:
         raise
+    except FileNotFoundError as error:
+        raise ImageError(f"{origin} does not exist. Check the path.") from error
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         unknown = isinstance(error, UnidentifiedImageError)
         reason = "it is not an image" if unknown else getattr(error, "strerror", None) or error

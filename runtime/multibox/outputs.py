@@ -8,6 +8,8 @@ from pathlib import Path
 
 from multibox.errors import OutputError
 
+StrPath = str | os.PathLike[str]
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:

@@ -35,7 +35,7 @@ def test_weights_with_nan_are_not_exported(fast, tmp_path):
     network = load_checkpoint(fast.checkpoint)
     network.heads[0][-1].bias[5] = torch.nan
     save_checkpoint(network, tmp_path / "nan.safetensors")
-    with pytest.raises(ParityError, match="at scores"):
+    with pytest.raises(ModelError, match="NaN"):
         onnx_export.export_onnx(tmp_path / "nan.safetensors", tmp_path / "model.onnx")
     assert not (tmp_path / "model.onnx").exists()
 

@@ -39,6 +39,14 @@ def test_the_threshold_is_lowered_until_there_is_something_to_compare():
     assert report.lowest_score < 0.001
 
 
+def test_nan_is_a_difference_even_on_both_sides():
+    spec, offsets, scores = random_outputs("all pass", 1)
+    scores[7] = np.nan
+    assert (
+        compare(*(ScriptedBackend(spec, offsets, scores) for _ in range(2)), FRAMES).first_difference.name == "scores"
+    )
+
+
 def test_nothing_to_compare_is_not_parity():
     assert compare(ScriptedBackend(make_spec()), ScriptedBackend(make_spec()), FRAMES).first_difference
 

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from multibox import Detector, DeviceError, MissingExtraError, ModelError, ModelSpec, OptionError, OutputError, draw
 from multibox.outputs import replacing
@@ -122,6 +123,8 @@ def test_drawing_marks_a_copy():
     _, _, right, bottom = found.xyxy[0].round().astype(int)
     assert picture[bottom - 1 : bottom + 1, right - 1 : right + 1].any()
     assert not frame.any()
+    frame[..., 0] = 200
+    np.testing.assert_array_equal(draw(Image.fromarray(frame[..., ::-1]), found), draw(frame, found))
 
 
 def test_a_failed_write_leaves_the_earlier_file(tmp_path):

@@ -79,6 +79,7 @@ def test_a_generator_may_reuse_its_buffer():
         (BGR[:0], "with pixels in it"),
         (BGR[..., :2], "shape"),
         (None, r"cv2\.imread"),
+        (Image.new("RGB", (0, 0)), "no pixels"),
         ([[1]], "not a list"),
         ("missing.jpg", r"missing\.jpg"),
         (Nv12(noise(8, 8), noise(8, 8)), "NV12 planes"),

@@ -48,7 +48,13 @@ def test_detect_never_draws_over_an_input(cli, fast, photos):
     before = (photos / "a/x.jpg").read_bytes()
     assert_one_error(cli("detect", fast.onnx, photos, "--out", photos), "would replace an input")
     assert_one_error(cli("detect", fast.onnx, photos, "--out", photos / "one.jpg"), "Name a folder")
+    assert_one_error(cli("detect", fast.onnx, photos, "--out", photos / "found.json"), "use --json")
     assert (photos / "a/x.jpg").read_bytes() == before
+
+
+@pytest.mark.parametrize("option", ["--device=gpu", "--threads=99999999999", "--backend=torch", "--score=2"])
+def test_a_bad_option_is_a_usage_error(cli, fast, photos, option):
+    assert cli("detect", fast.onnx, photos, option).exit_code == 2
 
 
 def test_detect_goes_on_after_an_unreadable_image(cli, fast, photos):

@@ -125,6 +125,29 @@ def test_train_val_is_a_training_split(tmp_path):
     assert (names(load_dataset(tmp_path).train), names(load_evaluation_split(tmp_path))) == (["a"], ["b"])
 
 
+def test_an_unrelated_csv_is_not_taken_for_labels_and_unlabelled_photos_are_named(tmp_path, caplog):
+    write(tmp_path, {"a.xml": CAT, "a.jpg": "", "b.jpg": "", "test_results.csv": "a,b"})
+    assert names(load_evaluation_split(str(tmp_path))) == ["a"]
+    assert "b.jpg" in caplog.text
+
+
+@pytest.mark.parametrize("rare", range(5))
+def test_a_rare_class_is_never_wholly_held_out(tmp_path, rare):
+    for index in range(5):
+        write(tmp_path, {f"{index}.xml": CAT.replace("cat", "fox") if index == rare else CAT, f"{index}.jpg": ""})
+    assert load_dataset(tmp_path).labels == ("cat", "fox")
+
+
+@pytest.mark.parametrize("labels", ["a.xml", "a.csv"])
+def test_a_photo_resized_after_labelling_is_refused(tmp_path, labels):
+    size = "<size><width>600</width><height>400</height></size><object>"
+    content = CAT.replace("<object>", size) if labels == "a.xml" else HEADER + "a.jpg,600,400,cat,1,2,30,40"
+    (sample,) = load_evaluation_split(write(tmp_path, {labels: content, "a.jpg": ""}))
+    assert sample.within(600, 400).boxes.tolist() == sample.within(400, 600).boxes.tolist() == [[1, 2, 30, 40]]
+    with pytest.raises(DataError, match="is 1800x1200, but its labels say 600x400"):
+        sample.within(1800, 1200)
+
+
 def test_a_fifth_is_held_out_the_same_way_each_time(tmp_path, caplog):
     write(tmp_path / "labels", {f"{index}.xml": CAT for index in range(10)})
     write(tmp_path / "photos", {f"{index}.png": "" for index in range(10)})

@@ -1,6 +1,7 @@
 """Where `detect --out` puts each picture: never on an input, and never two in one place."""
 
 import os
+import re
 from pathlib import Path
 
 from multibox import OutputError
@@ -16,6 +17,10 @@ def picture_paths(images: list[Path], out: Path) -> dict[Path, Path]:
         if len(images) > 1:
             raise OutputError(f"{out} can hold one picture, and there are {len(images)} images. Name a folder.")
         paths = {images[0]: out}
+    elif re.fullmatch(r"\.[A-Za-z]\w{1,4}", out.suffix) and not out.is_dir():
+        raise OutputError(
+            f"--out takes a folder, or a picture's name such as boxes.jpg, not {out}. For JSON, use --json."
+        )
     else:
         located = {image: image.parent.resolve() / image.name for image in images}
         if len({path.anchor for path in located.values()}) > 1:

@@ -7,7 +7,7 @@ import torch
 
 from multibox.errors import ModelError
 from multibox.model_files import model_kind, read_checkpoint_spec
-from multibox.outputs import write_atomically
+from multibox.outputs import StrPath, write_atomically
 from multibox_train.architectures import ARCHITECTURES
 from multibox_train.models.network import Network
 
@@ -17,9 +17,9 @@ def save_checkpoint(network: Network, path: Path) -> None:
     write_atomically(path, safetensors.torch.save(weights, network.spec.to_metadata()))
 
 
-def load_checkpoint(path: Path) -> Network:
+def load_checkpoint(path: StrPath) -> Network:
     """The network on the CPU, in evaluation mode."""
-    model_kind(path, "checkpoint")
+    model_kind(path := Path(path), "checkpoint")
     spec = read_checkpoint_spec(path)
     if spec.architecture not in ARCHITECTURES:
         raise ModelError(f"{path} holds a {spec.architecture!r} model, which this multibox lacks. Upgrade multibox.")
@@ -32,4 +32,6 @@ def load_checkpoint(path: Path) -> Network:
     except (RuntimeError, ValueError) as error:
         reason = " ".join(str(error).split())[:300]
         raise ModelError(f"The weights in {path} do not fit its spec ({reason}). Write it again.") from error
+    if not all(tensor.isfinite().all() for tensor in network.state_dict().values()):
+        raise ModelError(f"{path} holds weights that are NaN or infinite, so it would find nothing. Train it again.")
     return network.eval().requires_grad_(False)

@@ -12,7 +12,7 @@ import torch
 
 from multibox.devices import cpu_count, thread_count
 from multibox.errors import OptionError, OutputError
-from multibox.outputs import check_writable
+from multibox.outputs import StrPath, check_writable
 from multibox_train.architectures import architecture_named
 from multibox_train.batches import TrainingPhotos, stream_batches
 from multibox_train.checkpoints import save_checkpoint
@@ -43,7 +43,7 @@ class Status:
 @explaining_out_of_memory()
 def train(
     dataset: Dataset,
-    out: Path,
+    out: StrPath,
     *,
     model: str = "ssd-fast",
     size: tuple[int, int] | None = None,
@@ -59,7 +59,7 @@ def train(
 
     `seconds` bounds the whole call. With neither it nor `epochs`, the run's length suits the data set's size.
     """
-    started = perf_counter()
+    started, out = perf_counter(), Path(out)
     architecture, target = architecture_named(model), torch_device(device)
     spec = architecture.make_spec(dataset.labels, size)
     _check_length(epochs, seconds)

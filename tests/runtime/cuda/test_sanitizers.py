@@ -72,11 +72,10 @@ def test_compute_sanitizer_on_the_pipeline(real_gpu, tool):
 def test_compute_sanitizer_on_the_depthwise_kernel(real_gpu, fast):
     program = f"""
 import numpy, torch
-from pathlib import Path
 from multibox_train.checkpoints import load_checkpoint
 from multibox_train.torch_executor import open_on_gpu
 for precision in ("fp32", "fp16"):
-    backend = open_on_gpu(load_checkpoint(Path({str(fast.checkpoint)!r})), torch.device("cuda:0"), precision)
+    backend = open_on_gpu(load_checkpoint({str(fast.checkpoint)!r}), torch.device("cuda:0"), precision)
     backend.infer(numpy.zeros((2, 96, 160, 3), "uint8"))
 """
     assert_compute_sanitizer_is_clean(["--kernel-name=kns=depthwise"], "-c", program)

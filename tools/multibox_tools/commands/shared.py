@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
-from multibox import MultiboxError
+from multibox import MultiboxError, OptionError
 from multibox_tools.console import NoticeHandler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -17,7 +17,7 @@ PATH = click.Path(path_type=Path)
 
 
 class Command(click.Command):
-    """Shows the library's notices, and turns its errors into one line and exit status 1."""
+    """Shows the library's notices, and turns its errors into one line and an exit status."""
 
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe's encoding may lack a label's letters
@@ -26,8 +26,13 @@ class Command(click.Command):
         logger.addHandler(handler)
         try:
             return super().invoke(ctx)
-        except MultiboxError as error:
-            raise click.ClickException(str(error)) from error
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except (MultiboxError, OSError) as error:
+            failure = click.ClickException(str(error))
+            if isinstance(error, OptionError):
+                failure.exit_code = click.UsageError.exit_code  # type: ignore[misc]
+            raise failure from error
         finally:
             logger.removeHandler(handler)
 

@@ -64,7 +64,11 @@ def train(data: Path, out: Path, val: Path | None, images: Path | None, seconds:
                 terminal.print(f"{status.progress:4.0%}  {line}  AP {shown.ap:.3f}  AP50 {shown.ap50:.3f}")
 
         left = None if seconds is None else seconds - (perf_counter() - started) - START_AND_EXIT_SECONDS
-        final = run(dataset, out, seconds=left, report=report, **options)
+        try:
+            final = run(dataset, out, seconds=left, report=report, **options)
+        except KeyboardInterrupt:
+            terminal.print(f"{out} keeps the checkpoints of the validations above." if shown else "Nothing was saved.")
+            raise
     for name, accuracy in (("best", final.best), ("last", final.last)):
         if accuracy:
             click.echo(f"{out / f'{name}.safetensors'}  AP {accuracy.ap:.3f}  AP50 {accuracy.ap50:.3f}")

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -17,26 +17,37 @@ LabelledBox = tuple[str, tuple[float, ...]]
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """One photo. `boxes` is [N,4] corners in the upright picture's pixels, and `labels` has their N class names."""
+    """One photo. `boxes` is [N,4] corners in the upright picture's pixels, and `labels` has their N class names.
+
+    `stated_size` is the (width, height) that the label file gives, if it gives one.
+    """
 
     image: Path
     boxes: Floats
     labels: tuple[str, ...]
+    stated_size: tuple[int, int] | None = None
 
     @classmethod
-    def of(cls, image: Path, objects: Sequence[LabelledBox]) -> "Sample":
+    def of(cls, image: Path, objects: Sequence[LabelledBox], stated_size: tuple[int, int] | None = None) -> "Sample":
         boxes = np.array([box for _, box in objects], np.float32).reshape(-1, 4)
-        return cls(image, boxes, tuple(label for label, _ in objects))
+        return cls(image, boxes, tuple(label for label, _ in objects), stated_size)
 
     def within(self, width: int, height: int) -> "Sample":
-        """With its boxes cut to the picture. One wholly outside it means that the labels are for another size."""
+        """With its boxes cut to the picture, unless they were made for a picture of another size."""
+        stated = self.stated_size
+        # Sides that are merely swapped come from a tool that ignored the EXIF orientation when it wrote them down.
+        if self.labels and stated and not np.allclose(sorted(stated), sorted((width, height)), rtol=0.02):
+            raise DataError(
+                f"{self.image} is {width}x{height}, but its labels say {stated[0]}x{stated[1]}. If it was resized "
+                "after labelling, scale its boxes too; then correct the stated size."
+            )
         boxes = self.boxes.clip(0, np.array((width, height, width, height), np.float32))
         if (boxes[:, :2] >= boxes[:, 2:])[self.boxes[:, :2] < self.boxes[:, 2:]].any():
             raise DataError(
                 f"A box of {self.image} lies outside its {width}x{height} pixels. "
                 "Give boxes in the pixels of the upright picture."
             )
-        return Sample(self.image, boxes, self.labels)
+        return replace(self, boxes=boxes)
 
 
 Split = list[Sample]
@@ -69,3 +80,9 @@ def parse_object(label: str | None, corners: Sequence[str | None], where: str) -
             raise DataError(f"{where}: {name} is {text or ''!r}, which is not a number of pixels. Correct it.")
         box.append(value)
     return label.strip(), tuple(box)
+
+
+def parse_size(width: str | None, height: str | None) -> tuple[int, int] | None:
+    """None where a tool left the size out, or wrote zeros."""
+    sides = [re.match(r"\s*([1-9]\d{0,8})([.,]0{1,2})?\s*$", text or "") for text in (width, height)]
+    return (int(sides[0][1]), int(sides[1][1])) if sides[0] and sides[1] else None

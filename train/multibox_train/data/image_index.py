@@ -19,6 +19,11 @@ class ImageIndex:
             self._by_name[path.name.casefold()].append(path)
             self._by_name[path.stem.casefold()].append(path)
 
+    def without_namesake(self, others: list[Path]) -> list[Path]:
+        """The images that share their stem with none of `others`."""
+        stems = {path.stem.casefold() for path in others}
+        return sorted({path for paths in self._by_name.values() for path in paths if path.stem.casefold() not in stems})
+
     def has(self, name: str) -> bool:
         return PureWindowsPath(name).name.casefold() in self._by_name
 

@@ -3,7 +3,9 @@
 import logging
 import random
 import re
+from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,9 +13,10 @@ import numpy as np
 
 from multibox.errors import DataError
 from multibox.images import files_under
-from multibox_train.data.dataset import Dataset, Sample, Split
+from multibox.outputs import StrPath
+from multibox_train.data.dataset import Dataset, Split
 from multibox_train.data.image_index import ImageIndex
-from multibox_train.data.tensorflow_csv import read_csv
+from multibox_train.data.tensorflow_csv import is_label_table, read_csv
 from multibox_train.data.voc import listed_annotations, read_voc
 
 log = logging.getLogger("multibox")
@@ -25,7 +28,7 @@ HELD_OUT_SHARE = 0.2
 Readers = dict[str, Callable[[], Split]]
 
 
-def load_dataset(data: Path, val: Path | None = None, images: Path | None = None) -> Dataset:
+def load_dataset(data: StrPath, val: StrPath | None = None, images: StrPath | None = None) -> Dataset:
     """Training and validation photos. With no validation split, a fixed fifth of the photos is held out."""
     readers = _find_splits(data, images)
     if not readers.keys() & {*TRAIN_NAMES, UNSPLIT}:
@@ -46,12 +49,12 @@ def load_dataset(data: Path, val: Path | None = None, images: Path | None = None
     return Dataset(rest, validation)
 
 
-def load_evaluation_split(data: Path, images: Path | None = None) -> Split:
+def load_evaluation_split(data: StrPath, images: StrPath | None = None) -> Split:
     """The validation split where the data has one, and otherwise all of it."""
     readers = _find_splits(data, images)
     name = _first(readers, *VAL_NAMES, UNSPLIT, *TRAIN_NAMES)
     split = _checked(readers[name](), data)
-    if name not in VAL_NAMES and data.is_dir():
+    if name not in VAL_NAMES and Path(data).is_dir():
         log.warning("%s has no validation split: using all %d photos, any that were trained on too.", data, len(split))
     return split
 
@@ -60,7 +63,8 @@ def _first(readers: Readers, *names: str) -> str:
     return next(name for name in names if name in readers)
 
 
-def _find_splits(data: Path, images: Path | None) -> Readers:
+def _find_splits(data: StrPath, images: StrPath | None) -> Readers:
+    data, images = Path(data), None if images is None else Path(images)
     if not data.exists():
         raise DataError(f"{data} does not exist. Name a VOC folder, a CSV file, or a folder with CSV files.")
     if data.is_file():
@@ -75,13 +79,22 @@ def _find_splits(data: Path, images: Path | None) -> Readers:
     if annotations and list_groups:
         listed = {name: partial(_read_listed, paths, annotations, index) for name, paths in list_groups.items()}
         return {UNSPLIT: partial(read_voc, annotations, index), **listed}
+    tables = list(filter(is_label_table, tables)) or ([] if annotations else tables)  # the reader says what they lack
     table_groups = _by_split(
         tables, data, lambda path: re.split(r"[^a-z]+", re.sub(r"train[_ -]val[a-z]*", "trainval", str(path).lower()))
     )
     if tables and (not annotations or set(table_groups) != {UNSPLIT}):
+        if annotations:
+            log.warning("Reading the labels from CSV (%s), and not from the XML files.", tables[0].name)
         return {name: partial(_read_table, paths, index) for name, paths in table_groups.items()}
     if annotations:
         groups = _by_split(annotations, data, lambda path: [part.lower() for part in path.parent.parts])
+        if unlabelled := index.without_namesake(annotations):
+            log.warning(
+                "%d photos have no XML file of their name, such as %s. A photo with no objects needs one too.",
+                len(unlabelled),
+                unlabelled[0],
+            )
         if UNSPLIT in groups and groups.keys() & TRAIN_NAMES:
             log.warning(
                 "Not using %d label files outside the splits, such as %s.", len(groups[UNSPLIT]), groups[UNSPLIT][0]
@@ -112,7 +125,7 @@ def _only(paths: list[Path]) -> Path:
     return paths[0]
 
 
-def _checked(split: Split, origin: Path) -> Split:
+def _checked(split: Split, origin: StrPath) -> Split:
     """The split without its boxes of no area, which no loss or metric can use."""
     cleaned, damaged = [], []
     for sample in split:
@@ -121,7 +134,7 @@ def _checked(split: Split, origin: Path) -> Split:
         usable = (first != second).all(axis=1)
         damaged += [sample.image.name] * int((~usable).sum())
         labels = tuple(label for label, keep in zip(sample.labels, usable, strict=True) if keep)
-        cleaned.append(Sample(sample.image, boxes[usable], labels))
+        cleaned.append(replace(sample, boxes=boxes[usable], labels=labels))
     if not any(sample.labels for sample in cleaned):
         raise DataError(f"{origin} has a split with no boxes. Label at least one object in each split.")
     if max(sample.boxes.max(initial=0) for sample in cleaned) <= 1:
@@ -131,12 +144,21 @@ def _checked(split: Split, origin: Path) -> Split:
     return cleaned
 
 
-def _hold_out(samples: Split, origin: Path) -> Dataset:
+def _hold_out(samples: Split, origin: StrPath) -> Dataset:
+    """Photos with and without objects each give their share. A class's last photo stays for training."""
     order = sorted(samples, key=lambda sample: sample.image)
     random.Random(0).shuffle(order)
-    labelled, empty = [s for s in order if s.labels], [s for s in order if not s.labels]
-    if len(labelled) < 2:
-        raise DataError(f"{origin} has one labelled photo, so none can be held out. Add more, or pass --val.")
-    cut, empty_cut = max(1, round(len(labelled) * HELD_OUT_SHARE)), round(len(empty) * HELD_OUT_SHARE)
-    log.warning("%s has no validation split: holding out %d of its %d photos.", origin, cut + empty_cut, len(order))
-    return Dataset(labelled[cut:] + empty[empty_cut:], labelled[:cut] + empty[:empty_cut])
+    kinds = Counter(bool(sample.labels) for sample in order)
+    wanted = {True: max(1, round(kinds[True] * HELD_OUT_SHARE)), False: round(kinds[False] * HELD_OUT_SHARE)}
+    photos_left = Counter(label for sample in order for label in set(sample.labels))
+    dataset = Dataset([], [])
+    for sample in order:
+        held = wanted[bool(sample.labels)] > 0 and all(photos_left[label] > 1 for label in sample.labels)
+        (dataset.val if held else dataset.train).append(sample)
+        if held:
+            wanted[bool(sample.labels)] -= 1
+            photos_left.subtract(set(sample.labels))
+    if not any(sample.labels for sample in dataset.val):
+        raise DataError(f"{origin} has too few photos of each class to hold any out. Add more, or pass --val.")
+    log.warning("%s has no validation split: holding out %d of its %d photos.", origin, len(dataset.val), len(order))
+    return dataset

@@ -6,7 +6,7 @@ from xml.etree.ElementTree import ParseError
 from defusedxml import ElementTree
 
 from multibox.errors import DataError
-from multibox_train.data.dataset import CORNER_NAMES, Sample, Split, parse_object
+from multibox_train.data.dataset import CORNER_NAMES, Sample, Split, parse_object, parse_size
 from multibox_train.data.image_index import ImageIndex
 from multibox_train.data.text import read_text
 
@@ -50,4 +50,5 @@ def _read_annotation(path: Path, images: ImageIndex) -> Sample:
     stated = PureWindowsPath((root.findtext("filename") or "").strip())
     # Files are often renamed in pairs after labelling, which leaves <filename> stale. Its suffix tells photo from mask.
     names = [name for name in (path.stem + stated.suffix, path.stem, stated.name) if images.has(name)]
-    return Sample.of(images.find(names[0] if names else stated.name or path.stem, path), objects)
+    image = images.find(names[0] if names else stated.name or path.stem, path)
+    return Sample.of(image, objects, parse_size(root.findtext("size/width"), root.findtext("size/height")))
