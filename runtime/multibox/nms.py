@@ -23,13 +23,13 @@ def nms_by_class(boxes: Floats, classes: Indices, iou_threshold: float, limit: i
 
 
 def _survivors(boxes: Floats, classes: Indices, iou_threshold: float) -> Indices:
-    rectangles = boxes.astype(np.float64)
-    rectangles[:, 2:] -= rectangles[:, :2]
-    empty = np.flatnonzero(rectangles[:, 2] * rectangles[:, 3] == 0)
-    if len(empty):  # OpenCV takes any two empty boxes for the same one; they overlap nothing
-        classes = classes.copy()
-        classes[empty] = classes.max() + 1 + empty
-        rectangles[empty] = 0, 0, 1, 1
-    equal_scores = [1.0] * len(boxes)  # OpenCV's sort is stable, so our order stands. It reads lists faster than arrays
-    kept = cv2.dnn.NMSBoxesBatched(rectangles.tolist(), equal_scores, classes.tolist(), 0, iou_threshold)
-    return np.asarray(kept, np.int64)
+    columns = boxes.T.astype(np.float64)  # x, y, width and height
+    columns[2:] -= columns[:2]
+    if np.count_nonzero(columns[2:]) < 2 * len(boxes):
+        # OpenCV takes any two empty boxes for the same one. They overlap nothing, so each gets a class of its own.
+        empty = (columns[2:] == 0).any(axis=0)
+        classes = np.where(empty, classes.max() + 1 + np.arange(len(boxes)), classes)
+        columns[2:, empty] = 1
+    rectangles = list(zip(*columns.tolist(), strict=True))  # OpenCV reads lists faster than arrays
+    equal_scores = [1.0] * len(boxes)  # its sort is stable, so our order stands
+    return np.asarray(cv2.dnn.NMSBoxesBatched(rectangles, equal_scores, classes.tolist(), 0, iou_threshold), np.int64)

@@ -1,5 +1,6 @@
 """From the network's outputs to detections. The CUDA kernels are tested against this file."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +28,7 @@ def postprocess(
     prior_ids, classes = np.divmod(chosen, scores.shape[1])
     boxes = placed_boxes(offsets.take(prior_ids, axis=0), priors.take(prior_ids, axis=0), spec, placement)
     kept = nms_by_class(boxes, classes, thresholds.iou, spec.max_detections)
-    xyxy = to_source(boxes.take(kept, axis=0), placement)
+    xyxy = to_source(boxes[kept], placement)
     return Detections(xyxy, scores.take(chosen[kept]), classes[kept], spec.labels)
 
 
@@ -37,7 +38,7 @@ def placed_boxes(offsets: Floats, priors: Floats, spec: ModelSpec, placement: Pl
     boxes = decode(np.asfortranarray(offsets), np.asfortranarray(priors), spec.variances)
     if placement.left or placement.top:
         boxes -= _per_corner(placement.left, placement.top)
-    np.fmin(np.fmax(boxes, 0), _per_corner(placement.width, placement.height), out=boxes)
+    np.fmin(np.fmax(boxes, _per_corner(0, 0)), _per_corner(placement.width, placement.height), out=boxes)
     return boxes
 
 
@@ -47,6 +48,7 @@ def to_source(boxes: Floats, placement: Placement) -> Floats:
     return shares * _per_corner(placement.source_width, placement.source_height)
 
 
+@lru_cache(maxsize=64)
 def _per_corner(x: int, y: int) -> Floats:
     return np.array((x, y, x, y), np.float32)
 
@@ -56,11 +58,12 @@ def select_candidates(scores: Floats, threshold: float, top_k: int) -> Indices:
 
     Ties go to the lower prior, then to the lower class.
     """
-    passing = scores > np.float32(threshold)
-    if np.count_nonzero(passing) > top_k:
+    passing = scores > threshold
+    chosen = passing.ravel().nonzero()[0]
+    if len(chosen) > top_k:
         for crowded in np.flatnonzero(passing.sum(axis=0) > top_k):
             passing[:, crowded] = _best(np.where(passing[:, crowded], scores[:, crowded], 0), top_k)
-    chosen = passing.ravel().nonzero()[0]
+        chosen = passing.ravel().nonzero()[0]
     return chosen[(-scores.take(chosen)).argsort(kind="stable")]
 
 

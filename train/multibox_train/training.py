@@ -1,5 +1,6 @@
 """A training run: from labelled photos to `best` and `last` checkpoints."""
 
+import logging
 import math
 from collections.abc import Callable
 from contextlib import closing
@@ -23,9 +24,12 @@ from multibox_train.metrics import Accuracy
 from multibox_train.schedule import StepSchedule, TimeSchedule, fit_to_deadline
 from multibox_train.torch_backend import TorchBackend, describe, explaining_out_of_memory, torch_device
 
+log = logging.getLogger("multibox")
+
 DEFAULT_VIEWS = 30_000  # augmented photos in a run, however few photos there are
 MIN_DEFAULT_EPOCHS = 30
 GPU_WORKERS = 4
+FEW_STEPS = 50
 
 
 @dataclass(frozen=True)
@@ -96,6 +100,8 @@ def train(
             status = Status(describe(target), schedule.progress, seen / len(photos), loss, last, best)
             report(status)
             if status.progress == 1:
+                if seconds is not None and seen < FEW_STEPS * batch_size:
+                    log.warning("--time left room for only %d step(s). Allow more seconds.", seen // batch_size)
                 return status
 
 
