@@ -4,6 +4,7 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 import safetensors.torch
+import timm
 import torch
 
 from multibox import DataError, Detector, DeviceError, ModelError, OptionError, OutputError
@@ -15,6 +16,8 @@ from multibox_train.batches import TrainingPhotos, stream_batches
 from multibox_train.checkpoints import load_checkpoint
 from multibox_train.data import Dataset, Sample, load_dataset
 from multibox_train.evaluation import evaluate
+from multibox_train.models.network import timm_model
+from multibox_train.models.ssd_fast import BACKBONE
 from multibox_train.schedule import fit_to_deadline
 from multibox_train.training import train
 from support.models import ScriptedBackend, make_spec
@@ -156,6 +159,17 @@ def test_a_box_beyond_its_photo_is_named(few, tmp_path):
     stray = Sample.of(few.train[0].image, [("circle", (500, 5, 600, 50))])
     with pytest.raises(DataError, match=r"train-000\.jpg lies outside"):
         train(Dataset([stray], few.train), tmp_path, epochs=1, **QUICK)
+
+
+def test_cached_imagenet_weights_need_no_network(tmp_path, monkeypatch):
+    weights = timm.create_model(BACKBONE).state_dict()
+    safetensors.torch.save_file(weights, tmp_path / "model.safetensors")
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", Mock(side_effect=OSError("no route")))
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: str(tmp_path / "model.safetensors"))
+    assert torch.equal(timm_model(BACKBONE, pretrained=True).conv_stem.weight, weights["conv_stem.weight"])
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
+    with pytest.raises(ModelError, match=r"no route.*--no-pretrained"):
+        timm_model(BACKBONE, pretrained=True)
 
 
 def test_loading_runs_no_code(tmp_path):

@@ -1,5 +1,6 @@
 """What every network has in common: its input, its normalisation and its outputs."""
 
+import os
 from collections.abc import Sequence
 
 import torch
@@ -52,13 +53,25 @@ def rows_by_prior(maps: Sequence[Tensor], width: int) -> Tensor:
 
 
 def timm_model(name: str, pretrained: bool) -> nn.Module:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # read on import
     import timm
 
+    source = {"file": imagenet_weights(name)} if pretrained else None
+    model: nn.Module = timm.create_model(name, pretrained=pretrained, pretrained_cfg_overlay=source)
+    return model
+
+
+def imagenet_weights(name: str) -> str:
+    """The path of a timm model's weights. Once they are cached, the network is left alone."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    place = f"timm/{name}", "model.safetensors"
+    if isinstance(cached := try_to_load_from_cache(*place), str):
+        return cached
     try:
-        model: nn.Module = timm.create_model(name, pretrained=pretrained)
+        return hf_hub_download(*place)
     except Exception as error:  # the hub's and its HTTP client's errors share no base class
         raise ModelError(
             f"Cannot get the ImageNet weights {name} from huggingface.co ({error}). "
             "Connect once to cache them, or pass --no-pretrained."
         ) from error
-    return model
