@@ -61,7 +61,7 @@ class Device:
         self.max_threads = 3  # a block's threads are real ones; the kernels work with any number
         self.lock = threading.RLock()
         self.memory, self.owners, self.queues, self.live = {}, {}, {}, {}
-        self.calls, self.failures, self.executed = [], {}, []
+        self.calls, self.failures = [], {}
         self.refuse_capture = False
         self._handles, self._local = count(16), threading.local()
         self.pushed, self.frames = 0, set()

@@ -155,7 +155,6 @@ def module(device):
             session, shape, addresses = self._session, self._shape, dict(self._addresses)
 
             def run():
-                device.executed.append(len(device.calls))
                 images = device.view(addresses["images"], int(np.prod(shape))).reshape(shape)
                 for output, values in zip(session.get_outputs(), session.run(None, {"images": images}), strict=True):
                     device.view(addresses[output.name], values.nbytes).view(np.float32)[:] = values.ravel()

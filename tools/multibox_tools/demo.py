@@ -14,6 +14,7 @@ from multibox.backends.selection import can_run_engines
 from multibox.devices import has_gpu
 from multibox.extras import is_installed, require
 from multibox.outputs import check_writable
+from multibox_export.engines import ARCH_WITHOUT_GPU
 from multibox_export.loading import require_training
 from multibox_tools.scenes import write_scenes
 from multibox_train.data import load_evaluation_split
@@ -43,7 +44,7 @@ def run_demo(out: Path, data: Path | None, seconds: float) -> None:
         _run("multibox", "build", model, "-o", engine)
         model = engine
     elif is_installed("tensorrt_rtx"):
-        _run("multibox", "build", model, "-o", engine, "--arch", "sm89")
+        _run("multibox", "build", model, "-o", engine, "--arch", ARCH_WITHOUT_GPU)
         reason = "TensorRT cannot use this GPU (see multibox doctor)" if has_gpu() else "There is no GPU here"
         click.echo(f"{reason}, so the engine is built but not run: the next steps run the ONNX file.")
     else:

@@ -28,8 +28,8 @@ struct alignas(GROUP * sizeof(Stored)) Group {
 // The launch bounds free enough registers for the compiler to issue all loads before the first sum.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     depthwise(const Group* __restrict__ input, const Group* __restrict__ weights,
-                                     const Group* __restrict__ bias, Group* __restrict__ output, int height, int width,
-                                     int groups, int stride, int relu) {
+              const Group* __restrict__ bias, Group* __restrict__ output, int height, int width,
+              int groups, int stride, int relu) {
     const int rows = (height - 1) / stride + 1, columns = (width - 1) / stride + 1, total = rows * columns * groups;
     input += (long long)blockIdx.y * height * width * groups;
     output += (long long)blockIdx.y * total;

@@ -24,6 +24,7 @@ log = logging.getLogger("multibox")
 TRAIN_NAMES = ("train", "training", "trainval")
 VAL_NAMES = ("val", "valid", "validation", "test")  # in order of preference
 UNSPLIT = ""
+TABLE_SUFFIXES = (".csv", ".tsv")
 HELD_OUT_SHARE = 0.2
 Readers = dict[str, Callable[[], Split]]
 
@@ -68,39 +69,52 @@ def _find_splits(data: StrPath, images: StrPath | None) -> Readers:
     if not data.exists():
         raise DataError(f"{data} does not exist. Name a VOC folder, a CSV file, or a folder with CSV files.")
     if data.is_file():
-        if data.suffix.lower() not in (".csv", ".tsv"):
+        if data.suffix.lower() not in TABLE_SUFFIXES:
             raise DataError(f"{data} is not a CSV file. Name a VOC folder, a CSV file, or a folder with CSV files.")
         return {UNSPLIT: partial(read_csv, data, ImageIndex(images or data.parent))}
-    index = ImageIndex(images or data)
-    annotations, tables = files_under(data, [".xml"]), files_under(data, [".csv", ".tsv"])
-    lists = [path for path in files_under(data, [".txt"]) if path.parent.name.lower() == "main"]
+    return _folder_splits(data, ImageIndex(images or data))
+
+
+def _folder_splits(data: Path, index: ImageIndex) -> Readers:
+    """VOC lists decide where there are any; then CSV files named for splits; then XML files; then any other CSV."""
+    files = files_under(data, (".xml", ".txt", *TABLE_SUFFIXES))
+    annotations = [path for path in files if path.suffix.lower() == ".xml"]
+    lists = [path for path in files if path.suffix.lower() == ".txt" and path.parent.name.lower() == "main"]
     list_groups = _by_split(lists, data, lambda path: [path.stem.lower()])
     list_groups.pop(UNSPLIT, None)  # the lists of single classes
     if annotations and list_groups:
         listed = {name: partial(_read_listed, paths, annotations, index) for name, paths in list_groups.items()}
         return {UNSPLIT: partial(read_voc, annotations, index), **listed}
+    tables = [path for path in files if path.suffix.lower() in TABLE_SUFFIXES]
     tables = list(filter(is_label_table, tables)) or ([] if annotations else tables)  # the reader says what they lack
-    table_groups = _by_split(
-        tables, data, lambda path: re.split(r"[^a-z]+", re.sub(r"train[_ -]val[a-z]*", "trainval", str(path).lower()))
-    )
+    table_groups = _by_split(tables, data, _path_words)
     if tables and (not annotations or set(table_groups) != {UNSPLIT}):
         if annotations:
             log.warning("Reading the labels from CSV (%s), and not from the XML files.", tables[0].name)
         return {name: partial(_read_table, paths, index) for name, paths in table_groups.items()}
     if annotations:
-        groups = _by_split(annotations, data, lambda path: [part.lower() for part in path.parent.parts])
-        if unlabelled := index.without_namesake(annotations):
-            log.warning(
-                "%d photos have no XML file of their name, such as %s. A photo with no objects needs one too.",
-                len(unlabelled),
-                unlabelled[0],
-            )
-        if UNSPLIT in groups and groups.keys() & TRAIN_NAMES:
-            log.warning(
-                "Not using %d label files outside the splits, such as %s.", len(groups[UNSPLIT]), groups[UNSPLIT][0]
-            )
-        return {name: partial(read_voc, paths, index) for name, paths in groups.items()}
+        return _annotation_splits(annotations, data, index)
     raise DataError(f"{data} holds no labels. Expected VOC .xml files or a TensorFlow-style .csv file.")
+
+
+def _annotation_splits(annotations: list[Path], data: Path, index: ImageIndex) -> Readers:
+    """XML files with no lists, split by the folders that they lie in."""
+    groups = _by_split(annotations, data, lambda path: [part.lower() for part in path.parent.parts])
+    if unlabelled := index.without_namesake(annotations):
+        log.warning(
+            "%d photos have no XML file of their name, such as %s. A photo with no objects needs one too.",
+            len(unlabelled),
+            unlabelled[0],
+        )
+    if UNSPLIT in groups and groups.keys() & TRAIN_NAMES:
+        log.warning(
+            "Not using %d label files outside the splits, such as %s.", len(groups[UNSPLIT]), groups[UNSPLIT][0]
+        )
+    return {name: partial(read_voc, paths, index) for name, paths in groups.items()}
+
+
+def _path_words(path: Path) -> list[str]:
+    return re.split(r"[^a-z]+", re.sub(r"train[_ -]val[a-z]*", "trainval", str(path).lower()))
 
 
 def _by_split(paths: list[Path], root: Path, words: Callable[[Path], list[str]]) -> dict[str, list[Path]]:
