@@ -3,12 +3,13 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from multibox.arrays import Floats
+from multibox.arrays import Floats, Mask
+from multibox.boxes import area
 from multibox.errors import DataError
 
 CORNER_NAMES = ("xmin", "ymin", "xmax", "ymax")
@@ -19,13 +20,29 @@ LabelledBox = tuple[str, tuple[float, ...]]
 class Sample:
     """One photo. `boxes` is [N,4] corners in the upright picture's pixels, and `labels` has their N class names.
 
-    `stated_size` is the (width, height) that the label file gives, if it gives one.
+    `stated_size` is the (width, height) that the label file gives, if it gives one. `crowd` [N] marks boxes around
+    many objects, and `difficult` [N] objects that need not be found. `areas` [N] are COCO's, or else the boxes' own.
     """
 
     image: Path
     boxes: Floats
     labels: tuple[str, ...]
     stated_size: tuple[int, int] | None = None
+    crowd: Mask = field(default_factory=lambda: np.zeros(0, bool))
+    difficult: Mask = field(default_factory=lambda: np.zeros(0, bool))
+    areas: Floats = field(default_factory=lambda: np.zeros(0, np.float32))
+
+    def __post_init__(self) -> None:
+        for name in ("crowd", "difficult"):
+            if len(getattr(self, name)) != len(self.labels):
+                object.__setattr__(self, name, np.zeros(len(self.labels), bool))
+        if len(self.areas) != len(self.labels):
+            object.__setattr__(self, "areas", area(self.boxes))
+
+    @property
+    def ignored(self) -> Mask:
+        """[N]: boxes that are neither a hit nor a miss, in the loss and in the metrics."""
+        return self.crowd | self.difficult
 
     @classmethod
     def of(cls, image: Path, objects: Sequence[LabelledBox], stated_size: tuple[int, int] | None = None) -> "Sample":
