@@ -67,6 +67,15 @@ def read_rgb(path: Path) -> Pixels:
         return pil_to_rgb(image)
 
 
+def upright_size(path: Path) -> tuple[int, int]:
+    """The (width, height) of `read_rgb`'s result, from the header alone."""
+    from PIL import ExifTags, Image
+
+    with _decoding(path), Image.open(path) as image:
+        turned = image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
+        return (image.height, image.width) if turned else image.size
+
+
 def pil_to_rgb(image: "Image") -> Pixels:
     from PIL import ExifTags
     from PIL.Image import Transpose

@@ -22,6 +22,7 @@ class Sample:
 
     `stated_size` is the (width, height) that the label file gives, if it gives one. `crowd` [N] marks boxes around
     many objects, and `difficult` [N] objects that need not be found. `areas` [N] are COCO's, or else the boxes' own.
+    `size` is the upright picture's real (width, height), which loading reads from the image's header.
     """
 
     image: Path
@@ -31,6 +32,7 @@ class Sample:
     crowd: Mask = field(default_factory=lambda: np.zeros(0, bool))
     difficult: Mask = field(default_factory=lambda: np.zeros(0, bool))
     areas: Floats = field(default_factory=lambda: np.zeros(0, np.float32))
+    size: tuple[int, int] | None = None
 
     def __post_init__(self) -> None:
         for name in ("crowd", "difficult"):

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from multibox.errors import DataError
-from multibox.images import files_under
+from multibox.errors import DataError, ImageError
+from multibox.images import files_under, upright_size
 from multibox.outputs import StrPath
 from multibox_train.data.dataset import Dataset, Split
 from multibox_train.data.image_index import ImageIndex
@@ -148,7 +148,11 @@ def _checked(split: Split, origin: StrPath) -> Split:
         usable = (first != second).all(axis=1)
         damaged += [sample.image.name] * int((~usable).sum())
         labels = tuple(label for label, keep in zip(sample.labels, usable, strict=True) if keep)
-        cleaned.append(replace(sample, boxes=boxes[usable], labels=labels))
+        try:
+            size = upright_size(sample.image)
+        except ImageError:
+            size = None
+        cleaned.append(replace(sample, boxes=boxes[usable], labels=labels, size=size))
     if not any(sample.labels for sample in cleaned):
         raise DataError(f"{origin} has a split with no boxes. Label at least one object in each split.")
     if max(sample.boxes.max(initial=0) for sample in cleaned) <= 1:
