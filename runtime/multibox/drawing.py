@@ -1,7 +1,8 @@
 """Labelled boxes on a picture."""
 
 import colorsys
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import cv2
 
@@ -11,6 +12,28 @@ from multibox.frames import as_host_frame
 
 FONT = cv2.FONT_HERSHEY_SIMPLEX
 GOLDEN_RATIO = 0.618034  # as a step in hue, it keeps neighbouring classes far apart
+BLACK = (0, 0, 0)
+Colour = tuple[float, ...]
+
+
+class Lettering(NamedTuple):
+    """Text of one size. `scale` multiplies the font's own size, and `weight` is the stroke in pixels."""
+
+    scale: float = 0.4
+    weight: int = 1
+
+    def size(self, text: str) -> tuple[int, int]:
+        """The (width, height) in pixels of the tag that holds `text`."""
+        (width, height), descent = cv2.getTextSize(text, FONT, self.scale, self.weight)
+        return width + 4, height + descent + 2
+
+    def tag(self, picture: Pixels, text: str, left: int, bottom: int, colour: Colour) -> None:
+        """Write black text on a patch of colour, moved as needed to lie within the picture."""
+        width, height = self.size(text)
+        descent = cv2.getTextSize(text, FONT, self.scale, self.weight)[1]
+        left, bottom = max(0, min(left, picture.shape[1] - width)), max(min(bottom, picture.shape[0]), height)
+        cv2.rectangle(picture, (left, bottom - height), (left + width, bottom), colour, cv2.FILLED)
+        cv2.putText(picture, text, (left + 2, bottom - descent), FONT, self.scale, BLACK, self.weight, cv2.LINE_AA)
 
 
 def draw(frame: Any, detections: Detections) -> Pixels:
@@ -18,20 +41,22 @@ def draw(frame: Any, detections: Detections) -> Pixels:
     source = as_host_frame(frame)
     picture = (source.pixels if source.bgr else source.pixels[..., ::-1]).copy()
     scale = max(0.4, max(picture.shape[:2]) / 1400)
-    weight = max(1, round(scale * 1.5))
+    lettering = Lettering(scale, max(1, round(scale * 1.5)))
     boxes = detections.xyxy.round().astype(int).tolist()
-    colours = [_colour(class_id) for class_id in detections.class_id.tolist()]
-    for (left, top, right, bottom), colour in zip(boxes, colours, strict=True):
-        cv2.rectangle(picture, (left, top), (right, bottom), colour, weight + 1)
+    colours = [class_colour(class_id) for class_id in detections.class_id.tolist()]
+    for box, colour in zip(boxes, colours, strict=True):
+        outline(picture, box, colour, lettering.weight + 1)
     captions = list(zip(boxes, colours, detections.labels, detections.confidence, strict=True))
     for (left, top, _, _), colour, label, score in reversed(captions):  # the best ends on top
-        text = f"{label} {score:.2f}"
-        (width, height), descent = cv2.getTextSize(text, FONT, scale, weight)
-        left, bottom = max(0, min(left, picture.shape[1] - width - 4)), max(top, height + descent + 2)
-        cv2.rectangle(picture, (left, bottom - height - descent - 2), (left + width + 4, bottom), colour, cv2.FILLED)
-        cv2.putText(picture, text, (left + 2, bottom - descent), FONT, scale, (0, 0, 0), weight, cv2.LINE_AA)
+        lettering.tag(picture, f"{label} {score:.2f}", left, top, colour)
     return picture
 
 
-def _colour(class_id: int) -> tuple[float, ...]:
+def outline(picture: Pixels, box: Sequence[int], colour: Colour, thickness: int) -> None:
+    left, top, right, bottom = box
+    cv2.rectangle(picture, (left, top), (right, bottom), colour, thickness)
+
+
+def class_colour(class_id: int) -> Colour:
+    """BGR, light enough for black text."""
     return tuple(255 * part for part in colorsys.hsv_to_rgb((0.3 + class_id * GOLDEN_RATIO) % 1, 0.6, 1))
