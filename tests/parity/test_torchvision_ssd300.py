@@ -15,7 +15,7 @@ from multibox.priors import make_priors
 from multibox_export.parity import generated_images
 from multibox_train.losses.multibox import multibox_loss
 from multibox_train.losses.targets import Targets
-from multibox_train.models.ssd300 import Ssd300, make_spec
+from multibox_train.models.ssd_vgg import SsdVgg, make_spec
 from multibox_train.torch_backend import TorchBackend
 
 LABELS = ("a", "b", "c")
@@ -32,7 +32,7 @@ def pair():
     mean, std = (
         tuple(255 * value for value in values) for values in (theirs.transform.image_mean, theirs.transform.image_std)
     )
-    ours = Ssd300(replace(make_spec(LABELS), mean=mean, std=std)).eval().requires_grad_(False)
+    ours = SsdVgg(replace(make_spec("ssd300", LABELS), mean=mean, std=std)).eval().requires_grad_(False)
     sources = convolutions(theirs.backbone, theirs.head.regression_head, theirs.head.classification_head)
     for layer, source in zip(convolutions(ours), sources, strict=True):
         nn.init.normal_(source.bias, std=0.1)
@@ -104,7 +104,7 @@ def test_fc6_and_fc7_are_subsampled_from_vgg():
     vgg.to_empty(device="cpu").requires_grad_(False)
     for weight in vgg.parameters():
         weight.view(-1).copy_(torch.arange(weight.numel(), dtype=torch.int32) % 1009)
-    ours = Ssd300(make_spec(LABELS))
+    ours = SsdVgg(make_spec("ssd300", LABELS))
     ours.load_vgg16(vgg)
     assert ours.conv6[1].weight[5, 7, 1, 2] == vgg.pre_logits.fc1.weight[20, 7, 3, 6] != 0
     assert ours.conv7[0].weight[5, 7] == vgg.pre_logits.fc2.weight[20, 28]

@@ -7,7 +7,8 @@ from multibox.boxes import corners, encode
 from multibox.priors import make_priors
 from multibox_train.architectures import ARCHITECTURES
 from multibox_train.augmentation import Example, render
-from multibox_train.losses.aligned import aligned_loss, generalized_iou_loss, match_by_alignment
+from multibox_train.losses.aligned import aligned_loss, match_by_alignment
+from multibox_train.losses.generalized_iou import generalized_iou_loss
 from multibox_train.losses.targets import Targets
 
 PRIORS = torch.from_numpy(make_priors(ARCHITECTURES["ssd-fast"].make_spec(("a", "b"), None)))

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
 
 from torch import Tensor
 
@@ -9,17 +11,25 @@ from multibox.errors import OptionError
 from multibox.spec import ModelSpec
 from multibox_train.augmentation import Augmentation, mosaic_augmentation, paper_augmentation
 from multibox_train.losses.aligned import aligned_loss
+from multibox_train.losses.grid import grid_loss
 from multibox_train.losses.multibox import multibox_loss
 from multibox_train.losses.targets import Targets
-from multibox_train.models import ssd300, ssd_fast
+from multibox_train.models import grid, ssd_fast, ssd_vgg, ssdlite
 from multibox_train.models.network import Network
+
+
+class SpecMaker(Protocol):
+    def __call__(
+        self, labels: tuple[str, ...], size: tuple[int, int] | None = None, backbone: str | None = None
+    ) -> ModelSpec:
+        """`size` is (width, height) and `backbone` a timm name. None is the architecture's own."""
 
 
 @dataclass(frozen=True)
 class Architecture:
     """`backbone_rate` is the share of `learning_rate` that pretrained layers get."""
 
-    make_spec: Callable[[tuple[str, ...], tuple[int, int] | None], ModelSpec]
+    make_spec: SpecMaker
     network: Callable[[ModelSpec, bool], Network]
     loss: Callable[[Tensor, Tensor, Targets, Tensor, tuple[float, float]], dict[str, Tensor]]
     augment: Augmentation
@@ -30,11 +40,18 @@ class Architecture:
 
 ARCHITECTURES = {
     "ssd-fast": Architecture(ssd_fast.make_spec, ssd_fast.SsdFast, aligned_loss, mosaic_augmentation, 8, 3e-3, 0.15),
-    "ssd300": Architecture(ssd300.make_spec, ssd300.Ssd300, multibox_loss, paper_augmentation, 8, 5e-4, 0.2),
+    **{
+        name: Architecture(
+            partial(ssd_vgg.make_spec, name), ssd_vgg.SsdVgg, multibox_loss, paper_augmentation, 8, 5e-4, 0.2
+        )
+        for name in ssd_vgg.VARIANTS
+    },
+    "ssdlite": Architecture(ssdlite.make_spec, ssdlite.SsdLite, multibox_loss, paper_augmentation, 8, 2e-3, 0.15),
+    "grid": Architecture(grid.make_spec, grid.Grid, grid_loss, mosaic_augmentation, 8, 3e-3, 0.15),
 }
 
 
 def architecture_named(name: str) -> Architecture:
     if name not in ARCHITECTURES:
-        raise OptionError(f"The model is {' or '.join(ARCHITECTURES)}, not {name!r}.")
+        raise OptionError(f"The model is one of {', '.join(ARCHITECTURES)}, not {name!r}.")
     return ARCHITECTURES[name]

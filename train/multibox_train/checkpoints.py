@@ -5,7 +5,7 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
-from multibox.errors import ModelError
+from multibox.errors import ModelError, OptionError
 from multibox.model_files import model_kind, read_checkpoint_spec
 from multibox.outputs import StrPath, write_atomically
 from multibox_train.architectures import ARCHITECTURES
@@ -25,7 +25,11 @@ def load_checkpoint(path: StrPath) -> Network:
         raise ModelError(f"{path} holds a {spec.architecture!r} model, which this multibox lacks. Upgrade multibox.")
     architecture = ARCHITECTURES[spec.architecture]
     try:
-        spec.check_tensors(architecture.make_spec(spec.labels, (spec.width, spec.height)).tensor_shapes, path)
+        expected = architecture.make_spec(spec.labels, (spec.width, spec.height), spec.backbone)
+    except OptionError as error:
+        raise ModelError(f"{path} describes a model that cannot be built here: {error}") from error
+    spec.check_tensors(expected.tensor_shapes, path)
+    try:
         with torch.random.fork_rng(devices=[]):  # loading must not move the caller's random numbers
             network = architecture.network(spec, False)
         network.load_state_dict(safetensors.torch.load_file(path))

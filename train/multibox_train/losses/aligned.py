@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from multibox.boxes import area, corners, decode, iou
+from multibox.boxes import corners, decode, iou
+from multibox_train.losses.generalized_iou import generalized_iou_loss
 from multibox_train.losses.targets import Targets
 
 PRIORS_PER_OBJECT = 6  # more gives no better AP, and leaves NMS more duplicates to remove
@@ -17,11 +18,13 @@ def aligned_loss(
     """From offsets [B,P,4] and logits [B,P,C]. Every prior counts, so photos with no objects teach too."""
     boxes = decode(offsets, priors, variances, torch)
     matched = targets.for_priors(match_by_alignment(boxes.detach(), logits.detach().sigmoid(), targets, priors))
-    quality = iou(boxes.detach(), matched.boxes, torch) * matched.present
+    quality = iou(boxes.detach(), matched.boxes, torch) * matched.positive
     wanted = torch.zeros_like(logits).scatter_(2, matched.classes.clamp(min=0)[..., None], quality[..., None])
     total = quality.sum().clamp(min=PRIORS_PER_OBJECT)
     box_loss = (generalized_iou_loss(boxes, matched.boxes) * quality).sum()
-    return {"box": BOX_WEIGHT * box_loss / total, "class": quality_focal_loss(logits, wanted).sum() / total}
+    counted = matched.positive | ~targets.on_ignored(boxes.detach())
+    class_loss = (quality_focal_loss(logits, wanted).sum(dim=-1) * counted).sum()
+    return {"box": BOX_WEIGHT * box_loss / total, "class": class_loss / total}
 
 
 def match_by_alignment(boxes: Tensor, scores: Tensor, targets: Targets, priors: Tensor) -> Tensor:
@@ -37,17 +40,6 @@ def match_by_alignment(boxes: Tensor, scores: Tensor, targets: Targets, priors: 
     claims = torch.zeros_like(fit).scatter_(2, best.indices, best.values * targets.present[..., None])
     strongest, matches = claims.max(dim=1)
     return matches.where(strongest > 0, -1)
-
-
-def generalized_iou_loss(boxes: Tensor, wanted: Tensor) -> Tensor:
-    """1 - IoU, plus the share of the enclosing box that neither covers (Rezatofighi et al., 2019).
-
-    torchvision's indexes by a mask, which makes a GPU wait for the host in every step.
-    """
-    overlap = iou(boxes, wanted, torch)
-    union = (area(boxes) + area(wanted)) / (1 + overlap)
-    sides = torch.maximum(boxes[..., 2:], wanted[..., 2:]) - torch.minimum(boxes[..., :2], wanted[..., :2])
-    return 2 - overlap - union / (sides[..., 0] * sides[..., 1])
 
 
 def quality_focal_loss(logits: Tensor, wanted: Tensor) -> Tensor:

@@ -16,13 +16,14 @@ def multibox_loss(
 ) -> dict[str, Tensor]:
     """Equation 1, from offsets [B,P,4] and logits [B,P,1+C]. Each term is divided by the matched priors."""
     matched = targets.for_priors(match_by_overlap(targets, priors))
-    positive = matched.present
+    positive = matched.positive
     wanted = encode(matched.boxes, priors, variances, torch)
     localisation = F.smooth_l1_loss(offsets, wanted, reduction="none").sum(dim=-1)
     confidence = F.cross_entropy(logits.flatten(0, 1), matched.classes.flatten() + 1, reduction="none").view_as(
         positive
     )
-    counted = positive | mine_hard_negatives(confidence.detach(), positive)
+    background = ~positive & ~targets.on_ignored(corners(priors, torch))
+    counted = positive | mine_hard_negatives(confidence.detach(), positive, background)
     count = positive.sum().clamp(min=1)
     return {"box": (localisation * positive).sum() / count, "class": (confidence * counted).sum() / count}
 
@@ -39,7 +40,7 @@ def match_by_overlap(targets: Targets, priors: Tensor) -> Tensor:
     return claims.where(claims >= 0, best_object.where(best_overlap >= MATCH_IOU, -1))
 
 
-def mine_hard_negatives(confidence_loss: Tensor, positive: Tensor) -> Tensor:
+def mine_hard_negatives(confidence_loss: Tensor, positive: Tensor, background: Tensor) -> Tensor:
     """ "Hard negative mining": in each image, the background priors with the highest loss, three a positive."""
-    rank = confidence_loss.masked_fill(positive, -torch.inf).argsort(dim=1, descending=True).argsort(dim=1)
-    return rank < NEGATIVES_PER_POSITIVE * positive.sum(dim=1, keepdim=True)
+    rank = confidence_loss.masked_fill(~background, -torch.inf).argsort(dim=1, descending=True).argsort(dim=1)
+    return background & (rank < NEGATIVES_PER_POSITIVE * positive.sum(dim=1, keepdim=True))

@@ -1,17 +1,29 @@
 """What every network has in common: its input, its normalisation and its outputs."""
 
-import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from multibox.errors import ModelError
 from multibox.spec import ModelSpec
+from multibox_train.models.timm_models import timm_model  # noqa: F401
+
+OFFSETS = (0, 1, 2, 3)
+
+
+class Predictor(NamedTuple):
+    """A head's last convolution, whose channels are `outputs` for each prior of a cell in turn.
+
+    An output is a class's name, or a number for one that belongs to no class: an offset, objectness, the background.
+    """
+
+    layer: nn.Conv2d
+    outputs: tuple[int | str, ...]
 
 
 class Network(nn.Module):
-    """Subclasses give `predict` and `activate`, and name their pretrained layers and the earliest of those."""
+    """Subclasses give `predict` and `activate`, and name their predictors and their pretrained layers."""
 
     mean: Tensor
     gain: Tensor
@@ -38,6 +50,10 @@ class Network(nn.Module):
     def activate(self, logits: Tensor) -> Tensor:
         raise NotImplementedError
 
+    def predictors(self, level: int) -> list[Predictor]:
+        """The layers that give the outputs for one of the spec's levels of priors."""
+        raise NotImplementedError
+
     def backbone_layers(self) -> list[nn.Module]:
         """The layers that start from ImageNet weights."""
         raise NotImplementedError
@@ -52,26 +68,10 @@ def rows_by_prior(maps: Sequence[Tensor], width: int) -> Tensor:
     return torch.unflatten(torch.cat([level.permute(0, 2, 3, 1).flatten(1) for level in maps], dim=1), 1, (-1, width))
 
 
-def timm_model(name: str, pretrained: bool) -> nn.Module:
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # read on import
-    import timm
-
-    source = {"file": imagenet_weights(name)} if pretrained else None
-    model: nn.Module = timm.create_model(name, pretrained=pretrained, pretrained_cfg_overlay=source)
-    return model
-
-
-def imagenet_weights(name: str) -> str:
-    """The path of a timm model's weights. Once they are cached, the network is left alone."""
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    place = f"timm/{name}", "model.safetensors"
-    if isinstance(cached := try_to_load_from_cache(*place), str):
-        return cached
-    try:
-        return hf_hub_download(*place)
-    except Exception as error:  # the hub's and its HTTP client's errors share no base class
-        raise ModelError(
-            f"Cannot get the ImageNet weights {name} from huggingface.co ({error}). "
-            "Connect once to cache them, or pass --no-pretrained."
-        ) from error
+def copy_leading_weights(layers: Iterable[nn.Module], sources: Iterable[nn.Module]) -> None:
+    """Copy tensors in order for as long as their shapes agree: between two layouts, or two cuts, of one backbone."""
+    ours, theirs = (nn.ModuleList(group).state_dict().values() for group in (layers, sources))
+    for tensor, source in zip(ours, theirs, strict=False):
+        if tensor.shape != source.shape:
+            return
+        tensor.copy_(source)
