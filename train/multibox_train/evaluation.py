@@ -2,12 +2,18 @@
 
 import logging
 from collections.abc import Iterable, Iterator
+from itertools import compress
+from pathlib import Path
 
-from multibox import Backend, DataError, Detector
+from multibox import Backend, DataError, Detections, Detector
 from multibox.arrays import Pixels
 from multibox.images import read_rgb
+from multibox.outputs import StrPath
 from multibox_train.data import Split
-from multibox_train.metrics import Accuracy, coco_accuracy
+from multibox_train.metrics.coco import Accuracy, CocoScorer, coco_accuracy
+from multibox_train.metrics.summary import FullAccuracy, full_accuracy
+from multibox_train.metrics.tables import Tables
+from multibox_train.reports.evaluation import check_report_folder, write_report
 
 log = logging.getLogger("multibox")
 
@@ -16,6 +22,25 @@ EVALUATION_SCORE = 0.001
 
 def evaluate(backend: Backend, split: Split) -> Accuracy:
     """COCO AP at a score threshold of 0.001, whatever the model's default. The backend stays open."""
+    return coco_accuracy(*_detect(backend, split))
+
+
+def evaluate_fully(
+    backend: Backend, split: Split, out: StrPath | None = None, inputs: Iterable[Path] = ()
+) -> FullAccuracy:
+    """Every figure of `multibox eval`, and its report in the folder `out`, which replaces no photo nor any `inputs`."""
+    check_labels(backend.spec.labels, split)
+    if out is not None:
+        check_report_folder(Path(out), split, inputs)
+    truth, found = _detect(backend, split)
+    scorer = CocoScorer(Tables.of(truth, found))
+    if out is not None:
+        write_report(Path(out), truth, found, scorer, backend.spec.score_threshold)
+    return full_accuracy(scorer)
+
+
+def _detect(backend: Backend, split: Split) -> tuple[Split, list[Detections]]:
+    """Each photo's boxes, cut to the picture, and its detections."""
     truth: Split = []
 
     def photos() -> Iterator[Pixels]:
@@ -25,12 +50,17 @@ def evaluate(backend: Backend, split: Split) -> Accuracy:
             yield pixels
 
     found = Detector(backend, score=EVALUATION_SCORE, color="rgb").batch(photos())
-    return coco_accuracy(truth, found)
+    return truth, found
 
 
 def check_labels(model_labels: Iterable[str], split: Split) -> None:
     """Refuse data that shares no class with the model, and name the classes that can only score zero."""
-    known, present = set(model_labels), {label for sample in split for label in sample.labels}
+    known = set(model_labels)
+    present = {label for sample in split for label in compress(sample.labels, ~sample.ignored)}
+    if not present:
+        raise DataError(
+            "The validation data has no box to find: crowds and difficult ones do not count. Label an ordinary object."
+        )
     if not known & present:
         raise DataError(
             f"The model's classes ({', '.join(sorted(known))}) and the validation data's "

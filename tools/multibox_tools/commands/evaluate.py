@@ -1,34 +1,58 @@
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from multibox_tools.commands.shared import PATH, Command, backend_options, images_option, json_option
-from multibox_tools.console import console, print_json, print_table
+from multibox_tools.console import console, notice, print_json, print_table
+
+if TYPE_CHECKING:
+    from multibox_train.metrics.summary import FullAccuracy, FullClassAccuracy
 
 
 @click.command("eval", cls=Command)
 @click.argument("model", type=PATH)
 @click.argument("data", type=PATH)
+@click.option("--out", type=PATH, metavar="DIR", help="Write curves, a confusion matrix and the worst images here.")
 @images_option
 @backend_options()
 @json_option
-def evaluate(model: Path, data: Path, images: Path | None, as_json: bool, **options: Any) -> None:
-    """Measure COCO AP on DATA: on its validation split, where it has one."""
+def evaluate(model: Path, data: Path, out: Path | None, images: Path | None, as_json: bool, **options: Any) -> None:
+    """Measure COCO and VOC AP on DATA: on its validation split, where it has one."""
     from multibox_export.loading import open_model
-    from multibox_train import evaluation
     from multibox_train.data import load_evaluation_split
+    from multibox_train.evaluation import evaluate_fully
 
     split = load_evaluation_split(data, images)
-    with closing(open_model(model, **options)) as backend:
-        evaluation.check_labels(backend.spec.labels, split)
-        with console(stderr=True).status(f"Detecting in {len(split)} images"):
-            accuracy = evaluation.evaluate(backend, split)
+    with closing(open_model(model, **options)) as backend, console(stderr=True).status(f"Scoring {len(split)} images"):
+        accuracy = evaluate_fully(backend, split, out, inputs=(model, data))
     if as_json:
         print_json(accuracy)
-        return
-    click.echo(f"{model} ({backend.name}, {backend.device}) on {accuracy.images} images")
-    rows = [(label, one.boxes, f"{one.ap:.3f}", f"{one.ap50:.3f}") for label, one in accuracy.per_class.items()]
-    overall = "(all)", sum(row[1] for row in rows), f"{accuracy.ap:.3f}", f"{accuracy.ap50:.3f}"
-    print_table(("class", "boxes", "AP", "AP50"), [*rows, overall])
+    else:
+        click.echo(f"{model} ({backend.name}, {backend.device}) on {accuracy.images} images")
+        _print_figures(accuracy, backend.spec.score_threshold)
+    if out is not None:
+        notice(f"Wrote the curves, the confusion matrix and the worst images to {out}")
+
+
+def _print_figures(accuracy: "FullAccuracy", model_score: float) -> None:
+    def row(name: str, boxes: int, one: "FullAccuracy | FullClassAccuracy") -> tuple[object, ...]:
+        return name, boxes, *map(_figure, (one.ap, one.ap50, one.voc_ap_11_point, one.voc_ap_all_point))
+
+    rows = [row(label, one.boxes, one) for label, one in accuracy.per_class.items()]
+    overall = row("(all)", sum(one.boxes for one in accuracy.per_class.values()), accuracy)
+    print_table(("class", "boxes", "AP", "AP50", "VOC 11-point", "VOC all-point"), [*rows, overall])
+    small, medium, large = map(_figure, (accuracy.ap_small, accuracy.ap_medium, accuracy.ap_large))
+    click.echo(f"AP by object size: small {small}, medium {medium}, large {large}")
+    if accuracy.best_score is None:
+        click.echo(f"No score threshold is useful: the best F1 is {accuracy.best_f1:.3f}")
+    else:
+        click.echo(
+            f"Best F1 {accuracy.best_f1:.3f} at --score {accuracy.best_score:g} (the model's is {model_score:g}): "
+            f"precision {accuracy.best_precision:.3f}, recall {accuracy.best_recall:.3f}"
+        )
+
+
+def _figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"

@@ -1,6 +1,6 @@
 """COCO average precision."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -44,7 +44,7 @@ class Accuracy:
     ap50: float
     ap75: float
     images: int
-    per_class: dict[str, ClassAccuracy]
+    per_class: Mapping[str, ClassAccuracy]
     best_score: float | None
     best_f1: float
 

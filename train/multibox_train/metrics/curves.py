@@ -1,6 +1,7 @@
 """Precision against recall, and the average precision under it."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -26,7 +27,8 @@ class Curve:
 def rank_by_class(tables: Tables) -> list[Indices]:
     """For each class, the rows of its detections, best first. Ties go to the earlier photo."""
     order = np.lexsort((-tables.found.scores, tables.found.classes))
-    return np.split(order, tables.found.classes[order].searchsorted(np.arange(1, len(tables.labels))))
+    edges = tables.found.classes[order].searchsorted(np.arange(len(tables.labels) + 1))
+    return [order[start:end] for start, end in pairwise(edges)]
 
 
 def class_curves(tables: Tables, ranked: list[Indices], wanted: Mask, hits: Mask, false: Mask) -> dict[str, Curve]:

@@ -26,11 +26,11 @@ class Pairs:
     def same_class(self, tables: Tables) -> Mask:
         return np.asarray(tables.found.classes[self.found] == tables.truth.classes[self.truth])
 
-    def by_preference(self, tables: Tables, last_resort: Mask) -> "Pairs":
+    def by_preference(self, tables: Tables, last_resort: Mask, later_wins_ties: bool = True) -> "Pairs":
         """The best detection first. Each prefers the box it overlaps most, but any to those marked `last_resort`."""
         scores = tables.found.scores[self.found]
-        # Of two boxes with equal overlaps, COCO takes the later.
-        return self[np.lexsort((-self.truth, -self.overlap, last_resort[self.truth], self.found, -scores))]
+        tie_order = -self.truth if later_wins_ties else self.truth  # COCO's rule, or VOC's
+        return self[np.lexsort((tie_order, -self.overlap, last_resort[self.truth], self.found, -scores))]
 
 
 def overlapping_pairs(tables: Tables, inclusive: bool = False) -> Pairs:
