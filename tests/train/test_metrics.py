@@ -118,6 +118,7 @@ BOX, NEIGHBOUR, FAR = (0, 0, 100, 100), (10, 0, 110, 100), (500, 0, 600, 100)
         pytest.param([("a", FAR, "difficult")], [FAR, FAR, BOX], 1 / 2, 1, id="and in VOC excuses any number"),
         pytest.param([("a", FAR, "difficult")], [(500, 0, 510, 9), BOX], 1 / 2, 1 / 2, id="but not its parts"),
         pytest.param([("a", NEIGHBOUR, "difficult")], [NEIGHBOUR], 1, 0, id="in VOC it takes its own detection"),
+        pytest.param([("a", BOX, "difficult")], [BOX], 1, 1, id="unless an equal box comes first"),
         pytest.param([("a", FAR, "crowd")], [(500, 0, 510, 9)] * 2 + [BOX], 1, 1, id="a crowd excuses its parts"),
         pytest.param([("b", FAR, "crowd")], [FAR, BOX], 1 / 2, 1 / 2, id="of its own class"),
         pytest.param([("a", (0, 0, 300, 300), "crowd")], [NEIGHBOUR], 1, 1, id="and takes no object's detection"),

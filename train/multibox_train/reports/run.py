@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ from multibox import Backend, Detector
 from multibox.images import read_rgb, write_image
 from multibox_train.data import Split
 from multibox_train.reports.charts import chart
-from multibox_train.reports.sheet import Tile, contact_sheet
+from multibox_train.reports.sheet import Thumbnail, Tile, contact_sheet
 
 PREDICTION_PHOTOS = 12
 PANEL_WIDTH, PANEL_HEIGHT = 4.2, 3.2  # inches
@@ -51,8 +50,9 @@ def write_predictions(backend: Backend, split: Split, path: Path) -> None:
     """A sheet of photos from all over the split, with the true boxes and the detections at the default threshold."""
     detector = Detector(backend, color="rgb")
     spread = np.linspace(0, len(split) - 1, min(PREDICTION_PHOTOS, len(split))).round().astype(int)
-    read = lru_cache(PREDICTION_PHOTOS)(read_rgb)  # decoding is most of the cost
-    samples = [split[index] for index in spread]
-    found = detector.batch(read(sample.image) for sample in samples)
-    tiles = [Tile(one.image, one.image.name, one, detections) for one, detections in zip(samples, found, strict=True)]
-    write_image(path, contact_sheet(tiles, read))
+    tiles, thumbnails = [], {}
+    for sample in (split[index] for index in spread):
+        rgb = read_rgb(sample.image)  # once, as decoding is most of the cost
+        thumbnails[sample.image] = Thumbnail.of(rgb)
+        tiles.append(Tile(sample.image, sample.image.name, sample, detector(rgb)))
+    write_image(path, contact_sheet(tiles, thumbnails))

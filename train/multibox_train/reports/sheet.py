@@ -1,9 +1,10 @@
 """Many photos on one picture, each with its boxes."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -38,10 +39,29 @@ class Tile:
     false: Mask | None = None
 
 
-def contact_sheet(tiles: Sequence[Tile], read: Callable[[Path], Pixels] = read_rgb) -> Pixels:
+class Thumbnail(NamedTuple):
+    """A photo as BGR at its size on a sheet, which is `scale` times its own. Lines and text are drawn at this size."""
+
+    bgr: Pixels
+    scale: float
+
+    @classmethod
+    def of(cls, rgb: Pixels) -> "Thumbnail":
+        scale = min(PHOTO_WIDTH / rgb.shape[1], PHOTO_HEIGHT / rgb.shape[0])
+        size = max(1, round(rgb.shape[1] * scale)), max(1, round(rgb.shape[0] * scale))
+        resized = Image.fromarray(rgb).resize(size, Image.Resampling.BILINEAR, reducing_gap=2)
+        return cls(np.asarray(resized)[..., ::-1], scale)
+
+    def placed(self, boxes: Floats) -> Floats:
+        """[N,4] corners in the photo's pixels, as whole pixels within the thumbnail."""
+        height, width = self.bgr.shape[:2]
+        return np.asarray((boxes * self.scale).round().clip(0, (width - 1, height - 1) * 2), np.float32)
+
+
+def contact_sheet(tiles: Sequence[Tile], thumbnails: Mapping[Path, Thumbnail] | None = None) -> Pixels:
     """[H,W,3] BGR. True boxes are white, ignored ones dashed, and detections coloured by class, on a second copy.
 
-    `read` gives each photo as RGB. One that it cannot read leaves a tile that says so.
+    Photos that are not among the `thumbnails` are read. One that cannot be leaves a tile that says so.
     """
     copies = 2 if any(tile.truth is not None and tile.found is not None for tile in tiles) else 1
     columns = max(1, math.ceil(math.sqrt(len(tiles) / copies)))
@@ -52,10 +72,11 @@ def contact_sheet(tiles: Sequence[Tile], read: Callable[[Path], Pixels] = read_r
         left, top = MARGIN + index % columns * width, LINE_HEIGHT + index // columns * height
         CAPTIONS.tag(sheet, _fitted(tile.caption, width - MARGIN), left, top - 1, PAPER)
         try:
-            picture = _tile_picture(read(tile.image), tile)
+            thumbnail = (thumbnails or {}).get(tile.image) or Thumbnail.of(read_rgb(tile.image))
         except ImageError:
             CAPTIONS.tag(sheet, "(cannot be read)", left, top + LINE_HEIGHT, PAPER)
         else:
+            picture = _tile_picture(thumbnail, tile)
             sheet[top : top + picture.shape[0], left : left + picture.shape[1]] = picture
     CAPTIONS.tag(sheet, _legend(tiles), MARGIN, sheet.shape[0] - MARGIN, PAPER)
     return sheet
@@ -82,21 +103,13 @@ def _fitted(caption: str, width: int) -> str:
     return text
 
 
-def _tile_picture(rgb: Pixels, tile: Tile) -> Pixels:
-    """BGR, resized before anything is drawn, so that lines and text have one size on every photo."""
-    scale = min(PHOTO_WIDTH / rgb.shape[1], PHOTO_HEIGHT / rgb.shape[0])
-    size = max(1, round(rgb.shape[1] * scale)), max(1, round(rgb.shape[0] * scale))
-    photo = np.asarray(Image.fromarray(rgb).resize(size, Image.Resampling.BILINEAR, reducing_gap=2))[..., ::-1]
-
-    def placed(boxes: Floats) -> Floats:
-        return np.asarray((boxes * scale).round().clip(0, np.array(size * 2) - 1), np.float32)
-
-    copies = []
+def _tile_picture(thumbnail: Thumbnail, tile: Tile) -> Pixels:
+    photo, copies = thumbnail.bgr, []
     if tile.truth is not None:
-        boxes = placed(tile.truth.boxes)
+        boxes = thumbnail.placed(tile.truth.boxes)
         copies.append(_with_truth(_with_mistakes(photo, boxes, tile.missed), replace(tile.truth, boxes=boxes)))
     if tile.found is not None:
-        boxes = placed(tile.found.xyxy)
+        boxes = thumbnail.placed(tile.found.xyxy)
         copies.append(_with_detections(_with_mistakes(photo, boxes, tile.false), replace(tile.found, xyxy=boxes)))
     return np.hstack(copies or [photo])
 
