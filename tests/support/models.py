@@ -26,7 +26,7 @@ def make_spec(classes=3, side=12, **changes):
     return msgspec.structs.replace(spec, **changes)
 
 
-def lively_network(name, labels=("cat", "dog", "bird [red]"), size=None):
+def lively_network(name, labels=("cat", "dog", "bird [red]"), size=None, backbone=None):
     """Untrained, but with batch statistics and predictions that vary with the image, as a trained one's do."""
     import torch
 
@@ -36,11 +36,11 @@ def lively_network(name, labels=("cat", "dog", "bird [red]"), size=None):
     from multibox_train.architectures import ARCHITECTURES
 
     torch.manual_seed(0)
-    spec = ARCHITECTURES[name].make_spec(labels, size)
+    spec = ARCHITECTURES[name].make_spec(labels, size, backbone)
     network = ARCHITECTURES[name].network(spec, False)
-    if name == "ssd-fast":
-        for head in network.heads:
-            torch.nn.init.normal_(head[-1].weight, std=0.25)
+    if name not in ("ssd300", "ssd512"):
+        for level in range(len(spec.priors)) if name != "ssdlite" else ():
+            torch.nn.init.normal_(network.predictors(level)[0].layer.weight, std=0.25)
         for layer in network.modules():
             if isinstance(layer, torch.nn.BatchNorm2d):
                 layer.momentum = 1

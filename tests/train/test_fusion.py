@@ -1,6 +1,7 @@
 import ctypes
 import shutil
 import struct
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -12,6 +13,7 @@ from multibox_train.checkpoints import load_checkpoint
 from multibox_train.fused_layers import Depthwise, Pointwise, depthwise_source, fused_layer
 from multibox_train.fusion import fuse
 from support.cases import noise
+from support.models import lively_network
 
 pytest.importorskip("cuda.bindings")
 from standins import host_kernels
@@ -62,3 +64,41 @@ def test_fusing_keeps_the_outputs_and_the_original(each_model):
     assert not any(isinstance(layer, nn.BatchNorm2d | nn.ReLU) for layer in fused.modules())
     if network.spec.architecture == "ssd-fast":
         assert fused.half()(images)[0].dtype == torch.float16
+
+
+@pytest.mark.parametrize(
+    ("name", "backbone"),
+    [("grid", None), ("ssdlite", None), ("ssd-fast", "tf_efficientnet_lite0"), ("grid", "test_convnext")],
+)
+def test_other_networks_run_on_the_fused_layers(host_session, name, backbone):
+    network = lively_network(name, size=(96, 64), backbone=backbone)
+    images = torch.from_numpy(noise(1, 64, 96, 3))
+    fused = fuse(network, partial(fused_layer, host_session, torch.float32))
+    assert {Pointwise, Depthwise} <= set(map(type, fused.modules()))
+    for found, wanted in zip(fused(images), network(images), strict=True):
+        torch.testing.assert_close(found, wanted, rtol=0, atol=1e-4 * float(wanted.max() - wanted.min()))
+
+
+class Awkward(nn.Module):
+    """A convolution with no bias, one that is used twice, one that pads by reflection, and a branch on a shape."""
+
+    class Branching(nn.Module):
+        def forward(self, features):
+            return -features if features.shape[2] > 1 else features
+
+    def __init__(self):
+        super().__init__()
+        shared, reflecting = nn.Conv2d(4, 4, 1), nn.Conv2d(4, 4, 3, padding=1, groups=4, padding_mode="reflect")
+        self.layers = nn.Sequential(
+            nn.Conv2d(4, 4, 1, bias=False), self.Branching(), shared, nn.ReLU(), shared, reflecting
+        )
+
+    def forward(self, features):
+        return self.layers(features)
+
+
+def test_awkward_layers_keep_their_meaning(host_session):
+    torch.manual_seed(0)
+    network, features = Awkward().requires_grad_(False), torch.randn(1, 4, 5, 5)
+    fused = fuse(network, partial(fused_layer, host_session, torch.float32))
+    torch.testing.assert_close(fused(features), network(features))

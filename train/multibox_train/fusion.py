@@ -1,6 +1,7 @@
 """Rewriting a trained network to launch fewer GPU kernels, which is what a small network's latency is made of."""
 
 import copy
+from collections import Counter
 from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
@@ -13,15 +14,21 @@ from multibox_train.models.network import Network
 
 
 def fuse(network: Network, make_layer: Callable[[nn.Conv2d, bool], nn.Module]) -> fx.GraphModule:
-    """A copy with batch norms folded into convolutions, and those replaced by `make_layer(convolution, then_relu)`."""
-    traced = fx.symbolic_trace(copy.deepcopy(network))
+    """A copy with batch norms folded into convolutions, and those replaced by `make_layer(convolution, then_relu)`.
+
+    Each such convolution has a bias and pads with zeros. Layers of any other kind run as they are.
+    """
+    traced = _trace(copy.deepcopy(network))
     for node in list(traced.graph.nodes):
         if isinstance(_module(traced, node), nn.Identity):
             _bypass(node)
+    calls = Counter(node.target for node in traced.graph.nodes)
     for node in list(traced.graph.nodes):
         layer = _module(traced, node)
-        if not isinstance(layer, nn.Conv2d):
+        if type(layer) is not nn.Conv2d or layer.padding_mode != "zeros" or calls[node.target] > 1:
             continue
+        if layer.bias is None:
+            layer.bias = nn.Parameter(layer.weight.new_zeros(layer.out_channels), requires_grad=False)
         if (user := _only_user(node)) and (statistics := _batch_norm_statistics(traced, user)):
             layer.weight, layer.bias = fuse_conv_bn_weights(layer.weight, layer.bias, *statistics)
             _bypass(user)
@@ -33,6 +40,38 @@ def fuse(network: Network, make_layer: Callable[[nn.Conv2d, bool], nn.Module]) -
     traced.delete_all_unused_submodules()
     traced.recompile()
     return traced
+
+
+class _Tracer(fx.Tracer):
+    """Does not look into the `opaque` kinds of module, and notes in `failed` the innermost that it cannot trace."""
+
+    def __init__(self, opaque: set[type]) -> None:
+        super().__init__()
+        self._opaque = opaque
+        self.failed: type | None = None
+
+    def is_leaf_module(self, module: nn.Module, name: str) -> bool:
+        return type(module) in self._opaque or super().is_leaf_module(module, name)
+
+    def call_module(self, module: nn.Module, *arguments: Any, **options: Any) -> Any:
+        try:
+            return super().call_module(module, *arguments, **options)
+        except Exception:
+            self.failed = self.failed or type(module)
+            raise
+
+
+def _trace(network: Network) -> fx.GraphModule:
+    """Some of timm's layers branch on a tensor's shape, which tracing cannot follow. Those are left whole."""
+    opaque: set[type] = set()
+    while True:
+        tracer = _Tracer(opaque)
+        try:
+            return fx.GraphModule(network, tracer.trace(network))
+        except Exception:
+            if tracer.failed is None or tracer.failed in opaque:
+                raise
+            opaque.add(tracer.failed)
 
 
 def _module(traced: fx.GraphModule, node: fx.Node) -> nn.Module | None:
