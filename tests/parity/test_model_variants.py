@@ -32,7 +32,7 @@ def variant(request, tmp_path_factory):
     name, size, backbone = VARIANTS[request.param]
     folder, network = tmp_path_factory.mktemp(name), lively_network(name, size=size, backbone=backbone)
     if name == "ssdlite":
-        default, network.spec = network.spec, fit_priors(network.spec, np.array([[12, 60]], np.float32))
+        default, network.spec = network.spec, fit_priors(network.spec, np.array([[15, 15]], np.float32))
         assert network.spec != default
     files = SimpleNamespace(checkpoint=folder / "model.safetensors", onnx=folder / "model.onnx", spec=network.spec)
     save_checkpoint(network, files.checkpoint)

@@ -124,7 +124,7 @@ def test_the_stem_ends_at_stride_4():
 
 
 @pytest.mark.parametrize(("name", "backbone"), [("ssdlite", None), ("grid", "resnet10t"), ("grid", "mobilenetv2_050")])
-def test_the_backbone_starts_as_the_imagenet_model(name, backbone, offline, tmp_path, monkeypatch):
+def test_the_backbone_starts_as_the_imagenet_model(name, backbone, offline, tmp_path, monkeypatch, caplog):
     torch.manual_seed(0)
     source = timm.create_model(ARCHITECTURES[name].make_spec(LABELS, (64, 64), backbone).backbone).eval()
     for key, tensor in source.state_dict().items():
@@ -136,6 +136,7 @@ def test_the_backbone_starts_as_the_imagenet_model(name, backbone, offline, tmp_
     found = build(name, (64, 64), backbone, pretrained=True).eval().backbone_layers()[-1](pixels)[-1]
     wanted = source.forward_intermediates(pixels, intermediates_only=True)[-1]
     torch.testing.assert_close(found, wanted, rtol=0, atol=1e-4 * wanted.abs().max().item())
+    assert not caplog.text
 
 
 @pytest.mark.parametrize("name", ["ssd-fast", "ssdlite", "ssd300"])

@@ -55,13 +55,13 @@ def test_the_worked_example():
         {
             "box": 0.541667,  # ((1 - 400/1600) + (1 - 400/600)) / 2: each box lies within its object
             "object": 0.1,  # ((1 - 0.8)^2 + (1 - 0.6)^2) / 2
-            "no object": 0.0575,  # 0.5 x 23 x 0.1^2 / 2
+            "no object": 0.0115,  # 0.1 x 23 x 0.1^2 / 2
             "class": 0.196521,  # (-ln 0.75 - ln 0.9) / 2
         },
         rel=1e-5,
     )
-    # The only gradient of another cell is its objectness's: 0.5 x (2 x 0.1) x (0.1 x 0.9) / 2.
-    torch.testing.assert_close(gradients[OTHERS], torch.tensor([0, 0, 0, 0, 0.0045, 0, 0]).expand(23, -1))
+    # The only gradient of another cell is its objectness's: 0.1 x (2 x 0.1) x (0.1 x 0.9) / 2.
+    torch.testing.assert_close(gradients[OTHERS], torch.tensor([0, 0, 0, 0, 0.0009, 0, 0]).expand(23, -1))
     torch.testing.assert_close(gradients[DOG_CELL, 4:], torch.tensor([-0.032, -0.125, 0.125]))
     torch.testing.assert_close(gradients[CAT_CELL, 4:], torch.tensor([-0.096, 0.05, -0.05]))
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
-from multibox.errors import ModelError, OptionError
+from multibox.errors import ModelError
 from multibox.model_files import model_kind, read_checkpoint_spec
 from multibox.outputs import StrPath, write_atomically
 from multibox_train.architectures import ARCHITECTURES
@@ -26,7 +26,7 @@ def load_checkpoint(path: StrPath) -> Network:
     architecture = ARCHITECTURES[spec.architecture]
     try:
         expected = architecture.make_spec(spec.labels, (spec.width, spec.height), spec.backbone)
-    except OptionError as error:
+    except ValueError as error:
         raise ModelError(f"{path} describes a model that cannot be built here: {error}") from error
     spec.check_tensors(expected.tensor_shapes, path)
     try:

@@ -53,9 +53,9 @@ class _Tracer(fx.Tracer):
     def is_leaf_module(self, module: nn.Module, name: str) -> bool:
         return type(module) in self._opaque or super().is_leaf_module(module, name)
 
-    def call_module(self, module: nn.Module, *arguments: Any, **options: Any) -> Any:
+    def call_module(self, module: nn.Module, forward: Any, args: Any, kwargs: Any) -> Any:
         try:
-            return super().call_module(module, *arguments, **options)
+            return super().call_module(module, forward, args, kwargs)
         except Exception:
             self.failed = self.failed or type(module)
             raise

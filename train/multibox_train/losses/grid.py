@@ -9,7 +9,7 @@ from multibox_train.losses.generalized_iou import generalized_iou_loss
 from multibox_train.losses.targets import Targets
 
 LAMBDA_COORD = 1.0
-LAMBDA_NOOBJ = 0.5
+LAMBDA_NOOBJ = 0.1  # the paper's 0.5 is for 49 cells. With hundreds, it drowns the few that hold an object
 
 
 def grid_loss(

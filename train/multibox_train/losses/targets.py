@@ -44,7 +44,8 @@ class Targets(NamedTuple):
 
         Boxes with no area are left out, and objects are padded with a unit square, so that no logarithm sees a zero.
         """
-        objects, ignored = [], []
+        objects: list[tuple[Floats, Indices]] = []
+        ignored: list[tuple[Floats, Indices]] = []
         for image_boxes, image_classes in zip(boxes, classes, strict=True):
             usable = (image_boxes[:, 2:] > image_boxes[:, :2]).all(axis=1)
             for group, chosen in ((objects, usable & (image_classes >= 0)), (ignored, usable & (image_classes < 0))):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -35,7 +36,7 @@ def map_shapes(backbone: str, strides: tuple[int, ...], size: tuple[int, int]) -
 class MobileNetStages(nn.ModuleList):
     """MobileNetV4 after its stem, giving the maps at `strides`, which are the last of 8, 16 and 32."""
 
-    def __init__(self, blocks: nn.Sequential, strides: tuple[int, ...]) -> None:
+    def __init__(self, blocks: Any, strides: tuple[int, ...]) -> None:
         # The last stage's two final blocks would cost time and add no AP.
         super().__init__((blocks[1], blocks[2], blocks[3][:4]))
         self.channels = (64, 96, 128)[-len(strides) :]

@@ -1,6 +1,7 @@
 """timm's models by name. Only its own registry is used, and only safetensors are downloaded, so no name runs code."""
 
 import difflib
+import logging
 import os
 from types import ModuleType
 from typing import Any
@@ -33,7 +34,12 @@ def timm_model(name: str, pretrained: bool, **options: Any) -> Any:
     if not _configuration(name).has_weights and pretrained:
         raise OptionError(f"timm has no ImageNet weights for {name}. Choose another --backbone, or --no-pretrained.")
     source = {"file": imagenet_weights(name), "custom_load": False} if pretrained else None
-    return _timm().create_model(name, pretrained=pretrained, pretrained_cfg_overlay=source, **options)
+    logger = logging.getLogger("timm.models._builder")
+    logger.addFilter(_is_news)
+    try:
+        return _timm().create_model(name, pretrained=pretrained, pretrained_cfg_overlay=source, **options)
+    finally:
+        logger.removeFilter(_is_news)
 
 
 def imagenet_weights(name: str) -> str:
@@ -63,6 +69,11 @@ def _configuration(name: str) -> Any:
     similar = list(entries) or difflib.get_close_matches(name, timm.list_models())
     advice = f"Did you mean {' or '.join(similar[:3])}?" if similar else "Give a plain name, such as resnet18."
     raise OptionError(f"timm {timm.__version__} has no backbone named {name!r}. {advice}")
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """A backbone has no classifier, and timm warns that the classifier's weights were left over."""
+    return not record.getMessage().startswith("Unexpected keys")
 
 
 def _grey_levels(red: float, green: float, blue: float) -> Colour:
