@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 import cv2
 import numpy as np
@@ -28,6 +28,8 @@ UPRIGHTING = dict(
         start=2,
     )
 )
+SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
+JPEG_END = b"\xff\xd9"
 
 
 def files_under(folder: Path, suffixes: Iterable[str]) -> list[Path]:
@@ -39,9 +41,9 @@ def files_under(folder: Path, suffixes: Iterable[str]) -> list[Path]:
             children.clear()
             continue
         visited.add(place)
-        paths = (Path(parent, name) for name in names if not name.startswith("."))
-        found += [path for path in paths if path.suffix.lower() in wanted]
-    return sorted(found)
+        base = Path(parent)
+        found += [base / name for name in names if name[0] != "." and name[name.rfind(".") :].lower() in wanted]
+    return sorted(found, key=lambda path: path.parts)
 
 
 def find_images(sources: Iterable[str | Path]) -> list[Path]:
@@ -67,13 +69,46 @@ def read_rgb(path: Path) -> Pixels:
         return pil_to_rgb(image)
 
 
-def upright_size(path: Path) -> tuple[int, int]:
-    """The (width, height) of `read_rgb`'s result, from the header alone."""
+def upright_size(path: Path, decode: bool = False) -> tuple[int, int]:
+    """The (width, height) of `read_rgb`'s result, or its error for a file that is no image or was cut short.
+
+    That takes only the two ends of a sound file. With `decode`, damage in between is found too.
+    """
     from PIL import ExifTags, Image
 
-    with _decoding(path), Image.open(path) as image:
-        turned = image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
-        return (image.height, image.width) if turned else image.size
+    with _decoding(path), path.open("rb") as file, Image.open(file) as image:
+        width, height = image.size
+        if image.format in ("JPEG", "MPO"):
+            if decode or not _jpeg_ends(file):
+                image.draft(None, (1, 1))  # an eighth of the size, but from every byte
+                image.load()
+            turned = image.getexif().get(ExifTags.Base.Orientation) in SIDEWAYS
+            return (height, width) if turned else (width, height)
+        # The base class's getexif, because PNG's own decodes the picture to reach the chunks after it.
+        plain = image.mode != "F" and Image.Image.getexif(image).get(ExifTags.Base.Orientation) not in SIDEWAYS
+        if decode or not plain or (image.format == "PNG" and not _png_ends_plainly(file)):
+            height, width = read_rgb(path).shape[:2]
+        return width, height
+
+
+def last_bytes(file: BinaryIO, start: int = 0) -> bytes:
+    """A file's last 4 KiB, but nothing before the offset `start`."""
+    file.seek(max(start, file.seek(0, os.SEEK_END) - 4096))
+    return file.read()
+
+
+def _jpeg_ends(file: BinaryIO) -> bool:
+    """`file` stands after the header, whose thumbnail has an end marker of its own. Phones add data after the end."""
+    pixels_start = file.tell()
+    if JPEG_END in last_bytes(file, pixels_start):
+        return True
+    file.seek(pixels_start)
+    return JPEG_END in file.read()
+
+
+def _png_ends_plainly(file: BinaryIO) -> bool:
+    tail = last_bytes(file)
+    return b"IEND" in tail and b"eXIf" not in tail
 
 
 def pil_to_rgb(image: "Image") -> Pixels:
@@ -113,7 +148,11 @@ def _decoding(origin: Path | str) -> Iterator[None]:
         raise ImageError(f"Cannot read {origin}: {reason}. Use a whole JPEG, PNG or other common image.") from error
 
 
-def write_image(path: Path, bgr: Pixels) -> None:
+def check_image_output(path: Path) -> None:
     if not cv2.haveImageWriter(f"image{path.suffix}"):
         raise OutputError(f"Cannot write {path}: end its name in .jpg or .png.")
+
+
+def write_image(path: Path, bgr: Pixels) -> None:
+    check_image_output(path)
     write_atomically(path, cv2.imencode(path.suffix, bgr)[1].tobytes())

@@ -4,6 +4,7 @@ import click
 
 from multibox_tools.commands.bench import bench
 from multibox_tools.commands.build import build
+from multibox_tools.commands.check import check
 from multibox_tools.commands.demo import demo
 from multibox_tools.commands.detect import detect
 from multibox_tools.commands.doctor import doctor
@@ -17,7 +18,7 @@ __all__ = ["export", "main"]
 
 
 @click.group(
-    commands=[demo, train, export, build, verify, detect, evaluate, bench, inspect, doctor],
+    commands=[demo, check, train, export, build, verify, detect, evaluate, bench, inspect, doctor],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="multibox")

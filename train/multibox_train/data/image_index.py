@@ -1,60 +1,109 @@
 """Finding the image that a label file names."""
 
+import re
+import unicodedata
 from collections import defaultdict
-from pathlib import Path, PureWindowsPath
+from functools import cached_property
+from pathlib import Path
+from urllib.parse import unquote
 
-from multibox.errors import DataError
-from multibox.images import IMAGE_SUFFIXES, files_under
+from multibox_train.data.split_names import UNSPLIT, split_in_words, split_of_folder
+
+UPLOAD_PREFIX = re.compile(r"[0-9a-f]{8}(-|__)")  # what Label Studio puts before a file's name
 
 
 class ImageIndex:
-    """The images under one folder, by base name in any letter case."""
+    """`paths`, the images under `folder`, by base name in any letter case."""
 
-    def __init__(self, folder: Path) -> None:
-        if not folder.is_dir():
-            raise DataError(f"{folder} is not a folder. Pass the images' folder with --images.")
-        self._folder = folder
+    def __init__(self, folder: Path, paths: list[Path]) -> None:
+        self.folder, self.paths = folder, paths
         self._by_name: dict[str, list[Path]] = defaultdict(list)
-        for path in files_under(folder, IMAGE_SUFFIXES):
-            self._by_name[path.name.casefold()].append(path)
-            self._by_name[path.stem.casefold()].append(path)
-
-    def without_namesake(self, others: list[Path]) -> list[Path]:
-        """The images that share their stem with none of `others`."""
-        stems = {path.stem.casefold() for path in others}
-        return sorted({path for paths in self._by_name.values() for path in paths if path.stem.casefold() not in stems})
+        for path in paths:
+            name = name_key(path.name)
+            self._by_name[name].append(path)
+            self._by_name[name.rpartition(".")[0]].append(path)
 
     def has(self, name: str) -> bool:
-        return PureWindowsPath(name).name.casefold() in self._by_name
+        return name_key(path_parts(name)[-1]) in self._by_name
 
-    def find(self, name: str, label_file: Path) -> Path:
-        """`name` may lack its suffix, or be a path from another computer. Among namesakes, the nearest is meant."""
-        written = PureWindowsPath(name)  # reads both kinds of slash
-        candidates = self._by_name.get(written.name.casefold())
-        if not candidates:
-            raise DataError(
-                f"{label_file} names the image {name}, which is not under {self._folder}. "
-                "Pass the images' folder with --images, or remove the entry."
-            )
-        if len(candidates) == 1:
-            return candidates[0]
+    def find(self, name: str, label_file: Path) -> list[Path]:
+        """The image that is meant: none if it is missing, and several if nothing tells them apart.
 
-        def nearness(path: Path) -> tuple[int, int, int, bool, bool]:
+        `name` may lack its suffix, or be a URL or a path from another computer. Among namesakes, the nearest is meant.
+        """
+        written = path_parts(name)
+        if not (candidates := self._by_name.get(name_key(written[-1]))):
+            written = path_parts(url_path(name))
+            candidates = self._uploaded_as(name_key(written[-1]))
+        # Where splits number their photos alike, another split's photo must not stand in for a missing one.
+        if (home := split_of_folder(label_file.parts[len(self.folder.parts) : -1])) != UNSPLIT and home in self._splits:
+            candidates = [path for path in candidates if self._split_of(path) in (home, UNSPLIT)]
+        if len(candidates) < 2:
+            return candidates
+        if len(written) > 1 and (exact := self._by_ending.get((written[-2], written[-1]))) and len(exact) == 1:
+            return exact
+        split = split_in_words(label_file.stem)
+
+        def nearness(path: Path) -> tuple[int, int, int, bool, bool, bool]:
             return (
-                _shared_length(path.parts[-2::-1], written.parts[-2::-1]),
-                _shared_length(path.absolute().parts, label_file.absolute().parts),
-                len(set(path.parent.parts) & set(label_file.parent.parts)),
-                path.parent.name == "JPEGImages" or label_file.stem.startswith(path.parent.name),
-                written.name in (path.name, path.stem),
+                shared_length(path.parts[-2::-1], written[-2::-1]),
+                shared_length(path.parts, label_file.parts),
+                len(set(path.parts[:-1]) & set(label_file.parts[:-1])),
+                self._split_of(path) == split != UNSPLIT,
+                path.parts[-2] in ("JPEGImages", "images") or label_file.stem.startswith(path.parts[-2]),
+                written[-1] in (path.name, path.stem),
             )
 
-        best, second = sorted(candidates, key=nearness, reverse=True)[:2]
-        if nearness(best) == nearness(second):
-            raise DataError(f"{label_file} names {name}, which could be {best} or {second}. Choose with --images.")
-        return best
+        ranks = list(map(nearness, candidates))
+        best = max(ranks)
+        return [path for path, rank in zip(candidates, ranks, strict=True) if rank == best]
+
+    def _split_of(self, path: Path) -> str:
+        return split_of_folder(path.parts[len(self.folder.parts) : -1])
+
+    def _uploaded_as(self, name: str) -> list[Path]:
+        while not (found := self._by_name.get(name) or self._by_safe_name.get(name)):
+            if not (prefix := UPLOAD_PREFIX.match(name)):
+                return []
+            name = name[prefix.end() :]
+        return found
+
+    @cached_property
+    def _splits(self) -> set[str]:
+        return set(map(self._split_of, self.paths))
+
+    @cached_property
+    def _by_ending(self) -> dict[tuple[str, ...], list[Path]]:
+        """By folder and name, which spares ranking the first frames of a thousand clips for each of them."""
+        endings = defaultdict(list)
+        for path in self.paths:
+            endings[path.parts[-2:]].append(path)
+        return endings
+
+    @cached_property
+    def _by_safe_name(self) -> dict[str, list[Path]]:
+        """By the name that an upload gets: `my photo (1).jpg` becomes `my_photo_1.jpg`."""
+        names: dict[str, list[Path]] = defaultdict(list)
+        for name, paths in self._by_name.items():
+            names[re.sub(r"[^-\w.]", "", name.replace(" ", "_"))] += paths
+        return names
 
 
-def _shared_length(first: tuple[str, ...], second: tuple[str, ...]) -> int:
-    return next(
-        (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), min(len(first), len(second))
-    )
+def name_key(name: str) -> str:
+    """Equal for names that differ only in case, or in how macOS and others encode accents."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def path_parts(name: str) -> tuple[str, ...]:
+    return tuple(name.replace("\\", "/").split("/"))
+
+
+def shared_length(first: tuple[str, ...], second: tuple[str, ...]) -> int:
+    """How many parts two paths begin with in common."""
+    pairs = list(zip(first, second, strict=False))
+    return next((index for index, (a, b) in enumerate(pairs) if a != b), len(pairs))
+
+
+def url_path(name: str) -> str:
+    """Without the query and escapes. Label Studio serves local files as `/data/local-files/?d=PATH`."""
+    return unquote(name.rpartition("?d=")[2].partition("?")[0])

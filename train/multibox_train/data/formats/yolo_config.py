@@ -1,0 +1,126 @@
+"""What describes a YOLO data set: Ultralytics' YAML file, Darknet's .data file, and lists of class names."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import yaml
+
+from multibox.errors import DataError
+from multibox_train.data.image_index import path_parts
+from multibox_train.data.source import Source
+from multibox_train.data.split_names import SPLIT_NAMES, UNSPLIT, only, split_in_words
+from multibox_train.data.text import read_json, read_lines, read_start, read_text
+
+ClassNames = dict[int, str]
+CONFIG_SUFFIXES = (".yaml", ".yml", ".data")
+DESCRIBES_DATA = re.compile(rb"""(^|[\r{,])\s*["']?(names|train)["']?\s*[:=]""", re.IGNORECASE | re.MULTILINE)
+NAME_LISTS = ("classes.txt", "labels.txt", "names.txt", "obj.names.txt", "predefined_classes.txt")
+
+
+@dataclass(frozen=True)
+class Config:
+    """`entries` has each split's folders and list files as written, which `base` precedes."""
+
+    file: Path
+    names: ClassNames = field(default_factory=dict)
+    entries: dict[str, list[str]] = field(default_factory=dict)
+    base: str = ""
+    keypoints: bool = False
+
+    def locate(self, entry: str) -> Path | None:
+        """The file or folder meant, though the path be another computer's. A folder may have only its labels here."""
+        home, parts = self.file.parent, path_parts(entry)
+        written = "/".join(parts if re.match(r"/|\w:", "/".join(parts)) else (*path_parts(self.base or "."), *parts))
+        parts = tuple(part for part in path_parts(written) if part not in ("", ".", ".."))
+        # `valid/images` must not shrink to an `images` that holds every split.
+        last = max((i for i, part in enumerate(parts) if split_in_words(part) != UNSPLIT), default=len(parts) - 1)
+        tails = [home.joinpath(*parts[start:]) for start in range(last + 1)]
+        places = [*tails[:1], Path(os.path.normpath(home / written)), *tails[1:]]
+        return next((place for place in places if any(map(os.path.exists, (place, labels_folder(place))))), None)
+
+
+class _Category(msgspec.Struct):
+    id: int
+    name: str
+
+
+class _Notes(msgspec.Struct):
+    categories: list[_Category] = []
+
+
+def labels_folder(images: Path) -> Path:
+    """The folder whose path has `labels` for the last `images`, or else the same one."""
+    parts = images.parts
+    for index in reversed(range(len(parts))):
+        if parts[index].lower() in ("images", "jpegimages"):
+            return Path(*parts[:index], "labels", *parts[index + 1 :])
+    return images
+
+
+def find_config(source: Source) -> Config | None:
+    files = [path for path in source.named(*CONFIG_SUFFIXES) if DESCRIBES_DATA.search(read_start(path, 2**20))]
+    configs = {path: config for path in files if (config := _read_config(path))}
+    if not configs:
+        return None
+    nearest = [path for path in configs if len(path.parts) == min(len(path.parts) for path in configs)]
+    return configs[only([path for path in nearest if path.stem.lower() in ("data", "dataset")] or nearest)]
+
+
+def name_lists(source: Source) -> list[Path]:
+    """Files of class names. A folder of labels may have its list beside it."""
+    lists = source.nearby(".names", ".labels") + [p for p in source.nearby(".txt") if p.name.lower() in NAME_LISTS]
+    return lists or [path for name in NAME_LISTS if (path := source.folder.parent / name).is_file()]
+
+
+def read_names(path: Path) -> ClassNames:
+    """One name a line. Label Studio can number classes otherwise, and says how in a notes.json."""
+    notes = path.with_name("notes.json")
+    numbered = read_json(notes, _Notes).categories if b'"categories"' in read_start(notes) else []
+    return {category.id: category.name for category in numbered} or dict(enumerate(read_lines(path)))
+
+
+def _read_config(path: Path) -> Config | None:
+    """None for a file about something else, such as a training run's settings."""
+    settings = {str(key).strip().lower(): value for key, value in _settings(path).items()}
+    entries = {}
+    for split in SPLIT_NAMES:
+        listed: Any = settings.get(split)
+        if paths := [entry.strip() for entry in (listed if isinstance(listed, list) else [listed]) if _is_given(entry)]:
+            entries[split] = paths
+    if "names" not in settings and not (entries and settings.keys() & {"nc", "classes"}):
+        return None
+    base = settings["path"].strip() if _is_given(settings.get("path")) else ""
+    names = _class_names(settings.get("names"), Config(path))
+    count = str(settings.get("nc") or settings.get("classes"))
+    if names and count.isdecimal() and int(count) != len(names):
+        raise DataError(f"{path} says that there are {count} classes, but names {len(names)}. Correct one of them.")
+    return Config(path, names, entries, base, "kpt_shape" in settings)
+
+
+def _settings(path: Path) -> dict[str, Any]:
+    if path.suffix.lower() == ".data":
+        pairs = (line.partition("=") for line in read_lines(path) if not line.startswith("#"))
+        return {key: value.strip() for key, _, value in pairs}
+    try:
+        # This loader builds only strings, lists and dicts. safe_load would turn the classes `no` and `007` into values.
+        settings = yaml.load(read_text(path), yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise DataError(f"{path} is not readable YAML ({' '.join(str(error).split())}). Repair it.") from error
+    return settings if isinstance(settings, dict) else {}
+
+
+def _class_names(names: object, config: Config) -> ClassNames:
+    if isinstance(names, str):
+        return read_names(file) if _is_given(names) and (file := config.locate(names)) else {}
+    numbered = dict(enumerate(names)) if isinstance(names, list) else names if isinstance(names, dict) else {}
+    if not all(str(number).isdecimal() and isinstance(name, str) for number, name in numbered.items()):
+        raise DataError(f"{config.file} has unusual `names`. Write a list of names, or lines such as `0: cat`.")
+    return {int(number): name for number, name in numbered.items()}
+
+
+def _is_given(value: object) -> bool:
+    return isinstance(value, str) and value.strip().lower() not in ("", "~", "null", "none")
