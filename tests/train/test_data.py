@@ -46,6 +46,7 @@ def problems(folder):
         ({"new/a.xml": CAT, "old/a.xml": voc(), "Main/train.txt": "a"}, "Move one out"),
         ({"val.csv": CSV, "test.csv": CSV}, "no training split"),
         ({"a.xml": CAT}, "--val"),
+        ({"train/a.xml": CAT, "val/b.xml": CAT.replace("cat", "0")}, "Name the classes alike"),
         (
             {"classes.txt": "cat\ndog", "a.txt": rows("1 .5 .5 .1 .{}1", 90) + "2 .5 .5 .1 .1\n" * 4},
             "number has no name",
@@ -181,7 +182,7 @@ def test_a_missing_photo_is_not_replaced_by_another_splits(tmp_path):
 
 
 def test_a_class_that_only_validation_has_is_named(tmp_path):
-    write(tmp_path, cats(1, "train/") | cats(1, "val/", CAT.replace("cat", "fox")))
+    write(tmp_path, cats(1, "train/") | cats(1, "val/", voc(BOX, ("fox", 1, 1, 9, 9))))
     assert problems(tmp_path) == [("untrained_class", "0.jpg")]
 
 

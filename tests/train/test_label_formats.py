@@ -153,6 +153,15 @@ def test_ultralytics_layouts(tmp_path, caplog, layout, config):
     assert not caplog.text
 
 
+@pytest.mark.parametrize("part", ["valid", "valid/labels", "chosen.txt"])
+def test_a_part_of_a_yolo_set_has_the_whole_ones_class_names(tmp_path, part):
+    files = {"data.yaml": f"train: train\nval: valid\n{NAMES}", "chosen.txt": "./valid/images/a.jpg"}
+    for split in ("train", "valid"):
+        files |= {f"{split}/images/a.jpg": PHOTO, f"{split}/labels/a.txt": yolo()}
+    split = load_evaluation_split(write(tmp_path, files) / part)
+    assert (contents(split), split[0].image.parts[-3]) == (EXPECTED[:1], "valid")
+
+
 def test_a_yolo_photo_never_gets_its_namesakes_labels(tmp_path):
     files = photos("images/day/1.jpg", "images/night/1.jpg") | {"labels/day/1.txt": yolo(), "labels/dusk/1.txt": yolo()}
     split = load_evaluation_split(write(tmp_path, files | {"data.yaml": f"train: images\n{NAMES}"}))

@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from multibox_tools.commands.shared import PATH, Command, images_option, json_option
-from multibox_tools.commands.train import parse_size
+from multibox_tools.commands.shared import PATH, Command, images_option, json_option, parse_size
 from multibox_tools.console import console, print_json, print_table
 
 if TYPE_CHECKING:

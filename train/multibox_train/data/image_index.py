@@ -31,9 +31,9 @@ class ImageIndex:
 
         `name` may lack its suffix, or be a URL or a path from another computer. Among namesakes, the nearest is meant.
         """
-        written = path_parts(name)
+        written = path_parts(without_query(name))
         if not (candidates := self._by_name.get(name_key(written[-1]))):
-            written = path_parts(url_path(name))
+            written = path_parts(unquote(without_query(name)))
             candidates = self._uploaded_as(name_key(written[-1]))
         # Where splits number their photos alike, another split's photo must not stand in for a missing one.
         if (home := split_of_folder(label_file.parts[len(self.folder.parts) : -1])) != UNSPLIT and home in self._splits:
@@ -104,6 +104,7 @@ def shared_length(first: tuple[str, ...], second: tuple[str, ...]) -> int:
     return next((index for index, (a, b) in enumerate(pairs) if a != b), len(pairs))
 
 
-def url_path(name: str) -> str:
-    """Without the query and escapes. Label Studio serves local files as `/data/local-files/?d=PATH`."""
-    return unquote(name.rpartition("?d=")[2].partition("?")[0])
+def without_query(name: str) -> str:
+    """A URL's path. Label Studio serves local files as `/data/local-files/?d=PATH`."""
+    path = name.rpartition("?d=")[2]
+    return path.partition("?")[0] if "://" in path else path

@@ -122,6 +122,7 @@ def excess(problems: list[Problem], totals: dict[str, int], nothing_left: bool) 
     """The cause and the fix, if a fault is too common in a split to be an accident. `totals` counts each unit."""
     for kind, found in sorted(by_kind(problems).items(), key=lambda group: -len(group[1])):
         total = totals[kind.unit]
-        if kind.limit is not None and len(found) > kind.limit * total and (len(found) > ACCIDENTS or nothing_left):
+        accident = len(found) <= ACCIDENTS and len(found) < total and not nothing_left
+        if kind.limit is not None and len(found) > kind.limit * total and not accident:
             return f"has too many {kind.what}: {len(found):,} of {total:,}. The first is {found[0]}. {kind.fix}"
     return None

@@ -147,6 +147,8 @@ def _separate(survey: Survey, data: StrPath, train_name: str, val_name: str | No
     survey.dataset = dataset
     if not survey.refusals:
         learnt = set(dataset.labels)
+        if not any(sample.classes & learnt for sample in dataset.val):
+            survey.refusals.append(f"No class of {data} is in its validation split. Name the classes alike in both.")
         examples = {label: one.image for one in dataset.train + dataset.val for label in one.labels}
         for label in sorted(examples.keys() - learnt):
             detail = f"{label!r} is only in validation photos, or in crowd and difficult boxes"

@@ -6,7 +6,7 @@ from typing import Any
 
 from multibox.errors import DataError
 from multibox.images import IMAGE_SUFFIXES
-from multibox_train.data.image_index import url_path
+from multibox_train.data.image_index import without_query
 from multibox_train.data.problems import UNLABELLED_IMAGE
 from multibox_train.data.records import (
     Box,
@@ -51,7 +51,9 @@ def _record(path: Path, task: Json) -> Record:
     whole = isinstance(task.get("data"), dict)
     fields = task["data"] if whole else task
     texts = [value for value in fields.values() if isinstance(value, str)]
-    name = next((t for t in texts if Path(url_path(t)).suffix.lower() in IMAGE_SUFFIXES), str(fields.get("image", "")))
+    name = next(
+        (t for t in texts if Path(without_query(t)).suffix.lower() in IMAGE_SUFFIXES), str(fields.get("image", ""))
+    )
     regions = _regions(task) if whole else _minimal_regions(task)
     if regions is None:
         failed = Record.failed(UNLABELLED_IMAGE, path, f"{name} has no finished annotation")

@@ -8,9 +8,11 @@ from pathlib import Path
 from multibox.errors import DataError
 from multibox.images import IMAGE_SUFFIXES, files_under
 from multibox_train.data.formats.yolo_config import (
+    CONFIG_SUFFIXES,
     NAME_LISTS,
     ClassNames,
     Config,
+    enclosing_config,
     find_config,
     labels_folder,
     name_lists,
@@ -21,7 +23,7 @@ from multibox_train.data.image_index import ImageIndex, name_key, path_parts, sh
 from multibox_train.data.problems import NO_LABEL_FILE, UNNAMED_CLASSES, UNUSED_SPLIT, Problem
 from multibox_train.data.records import Labels, Record
 from multibox_train.data.source import Source
-from multibox_train.data.split_names import SPLIT_NAMES, TRAIN_NAMES, by_folder, only
+from multibox_train.data.split_names import SPLIT_NAMES, TRAIN_NAMES, UNSPLIT, by_folder, only
 from multibox_train.data.text import read_lines, read_start
 
 Pair = tuple[Path | None, Path | None, str]  # label file, image, and the name to seek where there is no image
@@ -29,10 +31,10 @@ Parts = tuple[str, ...]
 
 
 def find(source: Source) -> Labels | None:
-    config = find_config(source)
+    config = find_config(source.named(*CONFIG_SUFFIXES))
     if config is None and not (source.named(".txt", ".names") and any(map(looks_like_labels, source.nearby(".txt")))):
         return None
-    config = config or Config(source.path)
+    config = config or enclosing_config(source)
     places, problems = _places(source, config)
     files = _Files(source, config, [place for group in places.values() for place in group])
     groups = {split: [pair for place in group for pair in files.at(place)] for split, group in places.items()}
@@ -63,11 +65,18 @@ def _places(source: Source, config: Config) -> tuple[dict[str, list[Path]], list
                 raise DataError(f"{config.file} trains on {entry}, which is not there. Correct `path` or `{split}`.")
             elif not split.startswith("test"):  # Roboflow names a test split even where there is none
                 problems.append(Problem(UNUSED_SPLIT, config.file, f"`{split}` is {entry}, which is not there"))
-    if not places:
-        for path in source.named(".txt"):
-            if path.stem.lower() in SPLIT_NAMES and not source.images.has(path.stem) and not looks_like_labels(path):
-                places[path.stem.lower()] = [only([*places.get(path.stem.lower(), []), path])]
-    return places, problems
+    return (places if places.keys() & TRAIN_NAMES else _lists(source) or places), problems
+
+
+def _lists(source: Source) -> dict[str, list[Path]]:
+    """The lists of photos that are named for splits, or the one that DATA is."""
+    lists: dict[str, list[Path]] = {}
+    for path in source.named(".txt"):
+        split = UNSPLIT if path == source.path else path.stem.lower()
+        named = split in SPLIT_NAMES or (path == source.path and path.name.lower() not in NAME_LISTS)
+        if named and not source.images.has(path.stem) and not looks_like_labels(path):
+            lists.setdefault(split, []).append(path)
+    return {split: [only(paths)] for split, paths in lists.items()}
 
 
 class _Files:
@@ -78,7 +87,8 @@ class _Files:
         self._listed = {place: read_lines(place) for place in places if place.is_file()}
         folders = {place for place in places if place not in self._listed}
         for listing, lines in self._listed.items():
-            folders |= {Path(os.path.normpath(listing.parent / folder)) for folder in set(map(os.path.dirname, lines))}
+            one_a_folder = {line.rpartition("/")[0]: listing.parent / line for line in lines}.values()
+            folders |= {Path(os.path.normpath(path)).parent for path in one_a_folder if os.path.lexists(path)}
         outside = [f for f in folders | set(map(labels_folder, folders)) if not f.is_relative_to(self._root)]
         more = [path for folder in sorted(outside) for path in files_under(folder, (".txt", *IMAGE_SUFFIXES))]
         self._images = source.images

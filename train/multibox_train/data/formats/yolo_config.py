@@ -61,8 +61,16 @@ def labels_folder(images: Path) -> Path:
     return images
 
 
-def find_config(source: Source) -> Config | None:
-    files = [path for path in source.named(*CONFIG_SUFFIXES) if DESCRIBES_DATA.search(read_start(path, 2**20))]
+def enclosing_config(source: Source) -> Config:
+    """For a part of a data set, such as `valid/` or `val.txt`: the whole one's classes, but not its splits."""
+    for folder in () if name_lists(source) else (source.folder, *source.folder.parents[:2]):
+        if whole := find_config([path for suffix in CONFIG_SUFFIXES for path in sorted(folder.glob(f"*{suffix}"))]):
+            return Config(source.path, whole.names, keypoints=whole.keypoints)
+    return Config(source.path)
+
+
+def find_config(candidates: list[Path]) -> Config | None:
+    files = [path for path in candidates if DESCRIBES_DATA.search(read_start(path, 2**20))]
     configs = {path: config for path in files if (config := _read_config(path))}
     if not configs:
         return None
