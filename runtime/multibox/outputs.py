@@ -9,12 +9,13 @@ from pathlib import Path
 from multibox.errors import OutputError
 
 StrPath = str | os.PathLike[str]
+DRAFT_BYTES = 6  # of a draft's random name
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a draft path that becomes `path` if the block succeeds, and is removed if not."""
-    draft = path.parent / f".{secrets.token_hex(6)}.part{path.suffix}"
+    draft = path.parent / f".{secrets.token_hex(DRAFT_BYTES)}.part{path.suffix}"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield draft
@@ -26,6 +27,12 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def remove_drafts(path: Path) -> None:
+    """Remove what killed writers of this kind of file left beside `path`. None may be at work."""
+    for draft in path.parent.glob(f".{'[0-9a-f]' * 2 * DRAFT_BYTES}.part{path.suffix}"):
+        draft.unlink()
 
 
 def write_atomically(path: Path, content: bytes) -> None:

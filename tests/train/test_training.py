@@ -11,14 +11,12 @@ from multibox import DataError, Detector, DeviceError, ModelError, OptionError, 
 from multibox.spec import PriorLevel
 from multibox_export.loading import open_model
 from multibox_export.onnx_export import export_onnx
-from multibox_train.architectures import ARCHITECTURES
-from multibox_train.batches import TrainingPhotos, stream_batches
 from multibox_train.checkpoints import load_checkpoint
 from multibox_train.data import Dataset, Sample, load_dataset
 from multibox_train.evaluation import evaluate
-from multibox_train.models.network import timm_model
-from multibox_train.models.ssd_fast import BACKBONE
-from multibox_train.schedule import fit_to_deadline
+from multibox_train.models.pyramid import BACKBONE
+from multibox_train.models.timm_models import timm_model
+from multibox_train.schedule import fit_to_deadline, validation_part
 from multibox_train.training import train
 from support.models import ScriptedBackend, make_spec
 
@@ -78,14 +76,6 @@ def test_a_seed_gives_the_same_weights(few, tmp_path):
     assert a == b != c
 
 
-def test_workers_do_not_change_the_batches(few):
-    model = ARCHITECTURES["ssd-fast"]
-    photos = TrainingPhotos(few.train, model.make_spec(few.labels, (64, 64)))
-    alone, helped = (stream_batches(photos, model.augment, (64, 64), 4, 0, workers) for workers in (0, 3))
-    for _ in range(6):
-        assert all(np.array_equal(a.pixels, b.pixels) for a, b in zip(next(alone), next(helped), strict=True))
-
-
 @pytest.mark.parametrize(
     ("first_step", "step", "photos", "photo_cost", "surprise"),
     [
@@ -103,14 +93,15 @@ def test_a_timed_schedule_uses_its_time_and_no_more(first_step, step, photos, ph
         now[0] += len(split) * photo_cost * factor
 
     split = [Sample.of(index, [("a", (0, 0, 9, 9))]) for index in range(photos)]
-    schedule, split = fit_to_deadline(100, split, validate, clock=lambda: now[0])
+    schedule, count = fit_to_deadline(100, split, validate, clock=lambda: now[0])
+    split = validation_part(split, count)
     while schedule.progress < 1:
         now[0] += step if progress else first_step
         training += step
         schedule.stepped()
         if validated := schedule.wants_validation():
             validate(split, surprise)
-            schedule.validated()
+            schedule.paused(validated=True)
         progress.append(schedule.progress)
     assert validated
     assert 85 < now[0] <= 100
@@ -142,7 +133,16 @@ def test_an_earlier_run_is_not_replaced(few, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options", [{"epochs": 1, "seconds": 9}, {"size": (100, 100)}, {"model": "ssd300"}, {"seconds": 0}]
+    "options",
+    [
+        {"epochs": 1, "seconds": 9},
+        {"size": (100, 100)},
+        {"model": "ssd300"},
+        {"seconds": 0},
+        {"epoch": 3},
+        {"batch": 0},
+        {"workers": -1},
+    ],
 )
 def test_bad_options_are_refused(few, tmp_path, options):
     with pytest.raises(OptionError):

@@ -14,15 +14,22 @@ from multibox.outputs import write_atomically
 
 SHAPES = ("circle", "square", "triangle")
 MAX_OBJECTS = 4
+RADII = 0.09, 0.22  # of the shorter side
 SceneObject = tuple[str, list[int]]
 
 
-def draw_scene(rng: np.random.Generator, width: int, height: int) -> tuple[Pixels, list[SceneObject]]:
+def draw_scene(
+    rng: np.random.Generator,
+    width: int,
+    height: int,
+    radii: tuple[float, float] = RADII,
+    max_objects: int = MAX_OBJECTS,
+) -> tuple[Pixels, list[SceneObject]]:
     """A BGR picture, and each object's label and corners. Colour says nothing about the class."""
     picture = cv2.resize(rng.integers(0, 110, (4, 5, 3), np.uint8), (width, height))
     objects: list[SceneObject] = []
-    for _ in range(rng.integers(1, MAX_OBJECTS + 1)):
-        radius = int(min(width, height) * rng.uniform(0.09, 0.22))
+    for _ in range(rng.integers(1, max_objects + 1)):
+        radius = int(min(width, height) * rng.uniform(*radii))
         x, y = (int(rng.integers(radius, side - radius - 1)) for side in (width, height))
         left, top, right, bottom = x - radius, y - radius, x + radius, y + radius
         box = [left, top, right + 1, bottom + 1]
@@ -39,7 +46,15 @@ def draw_scene(rng: np.random.Generator, width: int, height: int) -> tuple[Pixel
     return np.asarray(picture), objects
 
 
-def write_scenes(folder: Path, train: int, val: int, size: tuple[int, int] = (320, 240), seed: int = 0) -> None:
+def write_scenes(
+    folder: Path,
+    train: int,
+    val: int,
+    size: tuple[int, int] = (320, 240),
+    seed: int = 0,
+    radii: tuple[float, float] = RADII,
+    max_objects: int = MAX_OBJECTS,
+) -> None:
     """A data set: `folder`/train and `folder`/val, each with its CSV file beside it."""
     rng = np.random.default_rng(seed)
     for split, count in (("train", train), ("val", val)):
@@ -48,7 +63,7 @@ def write_scenes(folder: Path, train: int, val: int, size: tuple[int, int] = (32
         rows.writerow(("filename", "width", "height", "class", "xmin", "ymin", "xmax", "ymax"))
         for index in range(count):
             name = f"{split}-{index:03}.jpg"
-            picture, objects = draw_scene(rng, *size)
+            picture, objects = draw_scene(rng, *size, radii, max_objects)
             write_image(folder / split / name, picture)
             rows.writerows((name, *size, label, *box) for label, box in objects)
         write_atomically(folder / f"{split}_labels.csv", table.getvalue().encode())

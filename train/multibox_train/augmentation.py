@@ -1,7 +1,7 @@
 """Random views of a photo. Each step moves a window over it, and one warp then renders the window."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -18,7 +18,7 @@ MIN_BOX_SIDE = 2  # input pixels
 
 
 class Example(NamedTuple):
-    """RGB [H,W,3], its objects' corners [N,4] in its own pixels, and their classes [N]."""
+    """RGB [H,W,3], its objects' corners [N,4] in its own pixels, and their classes [N], negative if ignored."""
 
     pixels: Pixels
     boxes: Floats
@@ -32,49 +32,53 @@ class Example(NamedTuple):
         return Example(self.pixels, self.boxes[mask], self.classes[mask])
 
 
-class Photos(Protocol):
-    def __len__(self) -> int: ...
+class ViewRules(NamedTuple):
+    """A view's (width, height), and whether it may be mirrored or shifted in hue."""
 
-    def __getitem__(self, index: int, /) -> Example: ...
-
-
-Augmentation = Callable[[Example, Photos, tuple[int, int], Generator], Example]
-
-
-def paper_augmentation(example: Example, _others: Photos, size: tuple[int, int], rng: Generator) -> Example:
-    """The SSD paper's sections 2.2 and 3.6: colour, zoom-out, IoU crop and flip. `size` is (width, height)."""
-    example = example._replace(pixels=distort_colours(example.pixels, rng))
-    window = crop_by_iou(zoom_out(example.window, rng), example.boxes, rng)
-    return render(example.keeping(_centres_inside(example.boxes, window)), window, size, flip=rng.random() < 0.5)
+    size: tuple[int, int]
+    flip: bool = True
+    hue: bool = True
 
 
-def mosaic_augmentation(example: Example, others: Photos, size: tuple[int, int], rng: Generator) -> Example:
-    """Half of the views are one photo scaled and shifted, and half are a mosaic with three of the `others`."""
+Augmentation = Callable[[Example, Callable[[], Example], ViewRules, Generator], Example]
+
+
+def paper_augmentation(example: Example, _another: Callable[[], Example], rules: ViewRules, rng: Generator) -> Example:
+    """The SSD paper's sections 2.2 and 3.6: colour, zoom-out, IoU crop and flip."""
+    example = example._replace(pixels=distort_colours(example.pixels, rules.hue, rng))
+    window = crop_by_iou(zoom_out(example.window, rng), example.boxes[example.classes >= 0], rng)
+    kept = example.keeping(_centres_inside(example.boxes, window) | (example.classes < 0))
+    return render(kept, window, rules.size, flip=rules.flip and rng.random() < 0.5)
+
+
+def mosaic_augmentation(example: Example, another: Callable[[], Example], rules: ViewRules, rng: Generator) -> Example:
+    """Half of the views are one photo scaled and shifted, and half are a mosaic with three from `another`."""
     if rng.random() < 0.5:
-        return mosaic([example, *(others[index] for index in rng.integers(len(others), size=3).tolist())], size, rng)
-    return _varied_view(example, jitter(example.window, rng), size, rng)
+        return mosaic([example, another(), another(), another()], rules, rng)
+    return _varied_view(example, jitter(example.window, rng), rules, rng)
 
 
-def mosaic(examples: Sequence[Example], size: tuple[int, int], rng: Generator) -> Example:
+def mosaic(examples: Sequence[Example], rules: ViewRules, rng: Generator) -> Example:
     """Parts of four photos around a random point: more objects a step, in surroundings that say nothing about them."""
-    (x, y), (width, height) = (rng.uniform(0.3, 0.7, 2) * size).astype(int).tolist(), size
+    (x, y), (width, height) = (rng.uniform(0.3, 0.7, 2) * rules.size).astype(int).tolist(), rules.size
     tiles = (0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)
     pixels, boxes, classes = np.empty((height, width, 3), np.uint8), [], []
     for example, (left, top, right, bottom) in zip(examples, tiles, strict=True):
-        tile_size = right - left, bottom - top
-        sides = example.window[2:] * tile_size / size * np.exp(rng.uniform(-0.1, 0.6))
-        view = _varied_view(example, _somewhere(example.window, sides, rng.random(2)), tile_size, rng)
+        tile = rules._replace(size=(right - left, bottom - top))
+        sides = example.window[2:] * tile.size / rules.size * np.exp(rng.uniform(-0.1, 0.6))
+        view = _varied_view(example, _somewhere(example.window, sides, rng.random(2)), tile, rng)
         pixels[top:bottom, left:right] = view.pixels
         boxes.append(view.boxes + np.array((left, top, left, top), np.float32))
         classes.append(view.classes)
     return Example(pixels, np.concatenate(boxes), np.concatenate(classes))
 
 
-def _varied_view(example: Example, window: Floats, size: tuple[int, int], rng: Generator) -> Example:
+def _varied_view(example: Example, window: Floats, rules: ViewRules, rng: Generator) -> Example:
     inside = np.clip(example.boxes, np.tile(window[:2], 2), np.tile(window[2:], 2))
-    visible = area(inside) >= MIN_VISIBLE_SHARE * area(example.boxes)
-    view = render(example.keeping(visible), window, size, flip=rng.random() < 0.5)
-    return view._replace(pixels=(distort_colours if rng.random() < 0.3 else change_lighting)(view.pixels, rng))
+    kept = example.keeping((area(inside) >= MIN_VISIBLE_SHARE * area(example.boxes)) | (example.classes < 0))
+    view = render(kept, window, rules.size, flip=rules.flip and rng.random() < 0.5)
+    pixels = distort_colours(view.pixels, rules.hue, rng) if rng.random() < 0.3 else change_lighting(view.pixels, rng)
+    return view._replace(pixels=pixels)
 
 
 def change_lighting(pixels: Pixels, rng: Generator) -> Pixels:
@@ -83,10 +87,10 @@ def change_lighting(pixels: Pixels, rng: Generator) -> Pixels:
     return np.asarray(cv2.LUT(pixels, levels.clip(0, 255).astype(np.uint8)))
 
 
-def distort_colours(pixels: Pixels, rng: Generator) -> Pixels:
+def distort_colours(pixels: Pixels, shift_hue: bool, rng: Generator) -> Pixels:
     """The paper's photometric distortions: brightness, contrast, hue (18 degrees) and saturation."""
     levels = np.arange(256)
-    hue, saturation = (levels + rng.integers(-9, 10)) % 180, (levels * rng.uniform(0.5, 1.5)).clip(0, 255)
+    hue, saturation = (levels + shift_hue * rng.integers(-9, 10)) % 180, (levels * rng.uniform(0.5, 1.5)).clip(0, 255)
     table = np.stack((hue, saturation, levels), axis=1).astype(np.uint8)[None]
     shifted = cv2.cvtColor(cv2.LUT(cv2.cvtColor(pixels, cv2.COLOR_RGB2HSV), table), cv2.COLOR_HSV2RGB)
     return change_lighting(np.asarray(shifted), rng)

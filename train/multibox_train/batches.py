@@ -1,71 +1,112 @@
 """An endless, seeded stream of augmented training batches."""
 
+import logging
 from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import count, islice
+from pathlib import Path
+from typing import NamedTuple
 
-import cv2
 import numpy as np
+from msgspec.structs import replace
 
-from multibox.devices import cpu_count
+from multibox.devices import thread_count
+from multibox.errors import DataError, ImageError
+from multibox.frames import HostFrame
 from multibox.images import read_rgb
+from multibox.preprocess import LETTERBOX_GREY, preprocess
 from multibox.spec import ModelSpec
-from multibox_train.augmentation import Augmentation, Example
+from multibox_train.architectures import architecture_named
+from multibox_train.augmentation import Example, ViewRules
 from multibox_train.data import Sample, Split
+from multibox_train.losses.targets import CROWD, IGNORED
+from multibox_train.settings import Settings
 
-CACHE_BYTES = 2 << 30
-CACHE_SCALE = 1.4  # photos are kept this much larger than the input, so that zooming in shows detail
+log = logging.getLogger("multibox")
+
+CACHE_SCALE = 1.4  # photos are kept up to this much larger than the input, so that zooming in shows detail
+MAX_UNREADABLE_SHARE = 0.2
+
+
+class Batch(NamedTuple):
+    """`files` are the photos that show in `views`."""
+
+    views: list[Example]
+    files: list[Path]
 
 
 class TrainingPhotos:
-    """Decoded photos near the input size. As many as fit in 2 GiB stay in memory."""
+    """Photos near the input size, stretched or letterboxed as the spec says. Up to `cache_bytes` stay in memory."""
 
-    def __init__(self, split: Split, spec: ModelSpec) -> None:
-        self._split = split
+    def __init__(self, split: Split, spec: ModelSpec, cache_bytes: int) -> None:
+        self.split, self._spec = split, spec
         self._class_ids = {label: index for index, label in enumerate(spec.labels)}
-        self._largest = round(spec.width * CACHE_SCALE), round(spec.height * CACHE_SCALE)
-        cached = split[: CACHE_BYTES // (3 * self._largest[0] * self._largest[1])]
-        with ThreadPoolExecutor(cpu_count()) as pool:
+        self._unreadable: set[Path] = set()
+        cached = split[: int(cache_bytes / (3 * spec.width * spec.height * CACHE_SCALE**2))]
+        with ThreadPoolExecutor(thread_count(None)) as pool:
             self._cache = list(pool.map(self._load, cached))
 
-    def __len__(self) -> int:
-        return len(self._split)
-
     def __getitem__(self, index: int) -> Example:
-        return self._cache[index] if index < len(self._cache) else self._load(self._split[index])
+        return self._cache[index] if index < len(self._cache) else self._load(self.split[index])
 
     def _load(self, sample: Sample) -> Example:
-        pixels = read_rgb(sample.image)
+        try:
+            pixels = read_rgb(sample.image)
+        except ImageError as error:  # a file cut short has a good header, and may first be read hours into a run
+            return self._blank(sample.image, error)
         height, width = pixels.shape[:2]
-        size = min(width, self._largest[0]), min(height, self._largest[1])
-        boxes = sample.within(width, height).boxes * np.array((size[0] / width, size[1] / height) * 2, np.float32)
-        classes = np.array([self._class_ids[label] for label in sample.labels], np.int64)
-        return Example(np.asarray(cv2.resize(pixels, size, interpolation=cv2.INTER_LINEAR)), boxes, classes)
+        sample = sample.within(width, height)
+        scale = np.clip(max(width / self._spec.width, height / self._spec.height), 1, CACHE_SCALE)
+        canvas = replace(self._spec, width=round(self._spec.width * scale), height=round(self._spec.height * scale))
+        image, placed = preprocess(HostFrame(pixels, bgr=False), canvas)
+        boxes = sample.boxes * ((placed.width / width, placed.height / height) * 2) + (placed.left, placed.top) * 2
+        classes = np.array([self._class_ids.get(label, IGNORED) for label in sample.labels], np.int64)
+        classes[sample.difficult], classes[sample.crowd] = IGNORED, CROWD
+        return Example(image, boxes.astype(np.float32), classes)
+
+    def _blank(self, path: Path, error: ImageError) -> Example:
+        if path not in self._unreadable:
+            self._unreadable.add(path)
+            if len(self._unreadable) > MAX_UNREADABLE_SHARE * len(self.split):
+                raise DataError(f"Over a fifth of the training photos are unreadable. {error}") from error
+            log.warning("Not training on one photo. %s", error)
+        pixels = np.full((self._spec.height, self._spec.width, 3), LETTERBOX_GREY, np.uint8)
+        return Example(pixels, np.zeros((0, 4), np.float32), np.zeros(0, np.int64))
 
 
 def stream_batches(
-    photos: TrainingPhotos, augment: Augmentation, size: tuple[int, int], batch_size: int, seed: int, workers: int
-) -> Generator[list[Example], None, None]:
-    """Batches run on across epochs, so each is full. They depend on the seed alone, not on the workers' timing."""
+    photos: TrainingPhotos, settings: Settings, first_step: int = 0, rank: int = 0, workers: int = 0
+) -> Generator[Batch, None, None]:
+    """One process's batches. They run on across epochs, so each is full, and depend on the seed and the step alone."""
+    augment, rules = architecture_named(settings.model).augment, ViewRules(settings.size, settings.flip, settings.hue)
 
-    def make(number: int, indices: list[int]) -> list[Example]:
-        rng = np.random.default_rng((seed, number))
-        return [augment(photos[index], photos, size, rng) for index in indices]
+    def make(step: int, indices: list[int]) -> Batch:
+        rng, shown = np.random.default_rng((settings.seed, 1, step, rank)), list(indices)
 
-    order = _shuffled_epochs(len(photos), seed)
-    jobs = ((number, list(islice(order, batch_size))) for number in count(1))
+        def another() -> Example:
+            shown.append(int(rng.integers(len(photos.split))))
+            return photos[shown[-1]]
+
+        views = [augment(photos[index], another, rules, rng) for index in indices]
+        return Batch(views, [photos.split[index].image for index in dict.fromkeys(shown)])
+
+    order = _shuffled_epochs(len(photos.split), settings.seed, first_step * settings.views_per_step)
+    jobs = (
+        (step, list(islice(order, settings.views_per_step))[rank :: settings.processes]) for step in count(first_step)
+    )
     if not workers:
         yield from (make(*job) for job in jobs)
     with ThreadPoolExecutor(workers) as pool:  # OpenCV and Pillow release the interpreter lock
-        ahead: deque[Future[list[Example]]] = deque()
+        ahead: deque[Future[Batch]] = deque()
         for job in jobs:
             ahead.append(pool.submit(make, *job))
             if len(ahead) > workers:
                 yield ahead.popleft().result()
 
 
-def _shuffled_epochs(length: int, seed: int) -> Iterator[int]:
-    rng = np.random.default_rng((seed, 0))
-    while True:
-        yield from rng.permutation(length).tolist()
+def _shuffled_epochs(length: int, seed: int, skipped: int) -> Iterator[int]:
+    for epoch in count(skipped // length):
+        yield from (
+            np.random.default_rng((seed, 0, epoch)).permutation(length)[max(0, skipped - epoch * length) :].tolist()
+        )

@@ -6,10 +6,11 @@ from time import perf_counter
 
 from multibox.errors import OptionError
 from multibox_train.data import Split
+from multibox_train.reports.run import PREDICTION_PHOTOS
 
 log = logging.getLogger("multibox")
 
-WARM_UP = 0.05
+WARM_UP_SHARE, WARM_UP_STEPS = 0.05, 100  # whichever ends first
 VALIDATIONS = 10
 MAX_VALIDATION_SHARE = 0.04
 ONE_VALIDATION_SHARE = 0.15
@@ -18,16 +19,16 @@ FIRST_STEP_SHARE = 0.3  # most of the first step is warming up
 PROBE_PHOTOS = 8
 
 
-def learning_rate_factor(progress: float) -> float:
+def learning_rate_factor(progress: float, step: int) -> float:
     """A linear warm-up, and no decay: on few photos, averaging the weights generalises better than settling does."""
-    return min(1, 0.02 + progress / WARM_UP)
+    return min(1, 0.02 + max(progress / WARM_UP_SHARE, step / WARM_UP_STEPS))
 
 
 class StepSchedule:
     """A fixed number of steps, validated ten times."""
 
-    def __init__(self, steps: int) -> None:
-        self._steps, self._done = steps, 0
+    def __init__(self, steps: int, done: int = 0) -> None:
+        self._steps, self._done = steps, done
 
     @property
     def progress(self) -> float:
@@ -36,8 +37,8 @@ class StepSchedule:
     def stepped(self) -> None:
         self._done += 1
 
-    def validated(self) -> None:
-        """Validation takes none of the steps."""
+    def paused(self, validated: bool) -> None:
+        """Saving and validation take none of the steps."""
 
     def wants_validation(self) -> bool:
         return self._done * VALIDATIONS // self._steps > (self._done - 1) * VALIDATIONS // self._steps
@@ -46,30 +47,37 @@ class StepSchedule:
 class TimeSchedule:
     """As many steps as fit before `deadline`, a reading of `clock`, with room left for the last validation.
 
-    `validation_cost` is an estimate in seconds, which each real validation replaces.
+    `validation_cost` is an estimate in seconds, which each real validation replaces. A resumed run has some `progress`.
     """
 
-    def __init__(self, deadline: float, validation_cost: float, clock: Callable[[], float] = perf_counter) -> None:
-        self._clock, self._deadline, self._validation_cost = clock, deadline, validation_cost
+    def __init__(
+        self, deadline: float, validation_cost: float, clock: Callable[[], float] = perf_counter, progress: float = 0
+    ) -> None:
+        self._clock, self._deadline, self.validation_cost = clock, deadline, validation_cost
         self._start = self._mark = clock()
-        self._validating = self._validated_at = self.progress = 0.0
+        self._training = self._validating = 0.0
+        self._resumed_at = self._validated_at = self.progress = progress
 
     def stepped(self) -> None:
-        next_step = self._lap() * (1 if self.progress else FIRST_STEP_SHARE)
-        training = self._mark - self._start - self._validating
-        left = self._deadline - self._mark - RESERVE_MARGIN * (self._validation_cost + next_step)
-        self.progress = 1.0 if left <= 0 else max(self.progress, training / (training + left))
+        step = self._lap()
+        next_step = step * (1 if self._training else FIRST_STEP_SHARE)
+        self._training += step
+        left = self._deadline - self._mark - RESERVE_MARGIN * (self.validation_cost + next_step)
+        done = 1.0 if left <= 0 else 1 - (1 - self._resumed_at) * left / (self._training + left)
+        self.progress = max(self.progress, done)
 
-    def validated(self) -> None:
-        self._validation_cost = self._lap()
-        self._validating += self._validation_cost
-        self._validated_at = self.progress
+    def paused(self, validated: bool) -> None:
+        """The time since the last step went into saving, and perhaps into a validation."""
+        pause = self._lap()
+        if validated:
+            self.validation_cost, self._validated_at = pause, self.progress
+            self._validating += pause
 
     def wants_validation(self) -> bool:
         if self.progress == 1:
             return True
         affordable = self._validating <= MAX_VALIDATION_SHARE * (self._mark - self._start)
-        fits = self._deadline - self._mark > (1 + 2 * RESERVE_MARGIN) * self._validation_cost
+        fits = self._deadline - self._mark > (1 + 2 * RESERVE_MARGIN) * self.validation_cost
         return self.progress - self._validated_at >= 1 / VALIDATIONS and affordable and fits
 
     def _lap(self) -> float:
@@ -79,24 +87,27 @@ class TimeSchedule:
 
 def fit_to_deadline(
     deadline: float, val: Split, validate: Callable[[Split], object], clock: Callable[[], float] = perf_counter
-) -> tuple[TimeSchedule, Split]:
-    """A schedule, and as much of `val` as one validation can afford, judged by timing a few photos."""
-    probe = _spread([sample for sample in val if sample.labels], PROBE_PHOTOS)
-    validate(probe)  # the first time includes imports and warming up
+) -> tuple[TimeSchedule, int]:
+    """A schedule, and how many photos of `val` one validation can afford, judged by timing a few."""
+    probe = validation_part(val, PROBE_PHOTOS)
+    validate(probe[:1])  # the first time includes imports and warming up
     start = clock()
     validate(probe)
     photo_cost, left = (clock() - start) / len(probe), deadline - clock()
     if left <= 0:
         raise OptionError("Loading the model and the photos took all of --time. Allow more seconds.")
-    if photo_cost * len(val) > ONE_VALIDATION_SHARE * left and len(val) > PROBE_PHOTOS:
-        part = list(
-            dict.fromkeys(probe[:1] + _spread(val, max(PROBE_PHOTOS, int(ONE_VALIDATION_SHARE * left / photo_cost))))
-        )
-        log.warning("To fit --time, validating on %d of %d photos. multibox eval scores them all.", len(part), len(val))
-        val = part
-    return TimeSchedule(deadline, photo_cost * len(val), clock), val
+    count = min(len(val), max(PROBE_PHOTOS, int(ONE_VALIDATION_SHARE * left / photo_cost)))
+    if count < len(val):
+        log.warning("To fit --time, validating on %d of %d photos. multibox eval scores them all.", count, len(val))
+    predictions_cost = RESERVE_MARGIN * photo_cost * min(count, PREDICTION_PHOTOS)
+    return TimeSchedule(deadline - predictions_cost, photo_cost * count, clock), count
 
 
-def _spread(split: Split, count: int) -> Split:
-    count = min(count, len(split))
-    return [split[index * len(split) // count] for index in range(count)]
+def validation_part(val: Split, count: int) -> Split:
+    """`count` photos from all over `val`, of which at least one has an object to find."""
+    if count >= len(val):
+        return val
+    part = [val[index * len(val) // count] for index in range(count)]
+    if all(sample.ignored.all() for sample in part):
+        part[0] = next(sample for sample in val if not sample.ignored.all())
+    return part

@@ -1,47 +1,41 @@
 """A training run: from labelled photos to `best` and `last` checkpoints."""
 
 import logging
-import math
 from collections.abc import Callable
-from contextlib import closing
-from dataclasses import dataclass
-from functools import partial
+from contextlib import ExitStack, closing
 from pathlib import Path
 from time import perf_counter
+from typing import TYPE_CHECKING
 
 import torch
 
 from multibox.devices import cpu_count, thread_count
-from multibox.errors import OptionError, OutputError
-from multibox.outputs import StrPath, check_writable
+from multibox.errors import OptionError
+from multibox.outputs import StrPath
 from multibox_train.architectures import architecture_named
 from multibox_train.batches import TrainingPhotos, stream_batches
-from multibox_train.checkpoints import save_checkpoint
+from multibox_train.checkpoints import load_checkpoint
 from multibox_train.data import Dataset
 from multibox_train.evaluation import check_labels, evaluate
+from multibox_train.journal import Journal, Status
 from multibox_train.learner import Learner
-from multibox_train.metrics import Accuracy
-from multibox_train.schedule import StepSchedule, TimeSchedule, fit_to_deadline
-from multibox_train.torch_backend import TorchBackend, describe, explaining_out_of_memory, torch_device
+from multibox_train.memory import cache_bytes
+from multibox_train.planning import choose_settings, starting_network
+from multibox_train.reports.charts import require_matplotlib
+from multibox_train.run_folder import RunFolder, RunState
+from multibox_train.settings import Options, Settings, check_options, check_resumable
+from multibox_train.supervisor import Supervisor
+from multibox_train.team import Team, joining_team
+from multibox_train.torch_backend import TorchBackend, describe, explaining_out_of_memory
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+__all__ = ["Status", "train"]
 
 log = logging.getLogger("multibox")
 
-DEFAULT_VIEWS = 30_000  # augmented photos in a run, however few photos there are
-MIN_DEFAULT_EPOCHS = 30
 GPU_WORKERS = 4
-FEW_STEPS = 50
-
-
-@dataclass(frozen=True)
-class Status:
-    """A run after a step. `progress` runs from 0 to 1. `last` and `best` are None until the first validation."""
-
-    device: str
-    progress: float
-    epoch: float
-    loss: float
-    last: Accuracy | None
-    best: Accuracy | None
 
 
 @explaining_out_of_memory()
@@ -49,71 +43,76 @@ def train(
     dataset: Dataset,
     out: StrPath,
     *,
-    model: str = "ssd-fast",
-    size: tuple[int, int] | None = None,
-    epochs: int | None = None,
-    seconds: float | None = None,
-    pretrained: bool = True,
-    seed: int = 0,
+    resume: bool = False,
     device: str | None = None,
     threads: int | None = None,
+    workers: int | None = None,
+    started: float | None = None,
     report: Callable[[Status], None] = lambda status: None,
+    **options: "Unpack[Options]",
 ) -> Status:
-    """Write `out`/best.safetensors and `out`/last.safetensors. `size` is (width, height).
+    """Write a run into the folder `out`. The options are those of `multibox train`; `size` is (width, height).
 
-    `seconds` bounds the whole call. With neither it nor `epochs`, the run's length suits the data set's size.
+    `seconds` bounds the time since `started`, a `perf_counter` reading that is by default the call's own.
     """
-    started, out = perf_counter(), Path(out)
-    architecture, target = architecture_named(model), torch_device(device)
-    spec = architecture.make_spec(dataset.labels, size)
-    _check_length(epochs, seconds)
-    _check_run_folder(out)
-    check_labels(spec.labels, dataset.val)
+    started, folder = started or perf_counter(), RunFolder(Path(out))
+    check_options(options)
+    if workers is not None and workers < 0:
+        raise OptionError("--workers is 0 or more.")
+    check_labels(dataset.labels, dataset.val)
+    require_matplotlib()
     if threads is not None:
         torch.set_num_threads(thread_count(threads))
-    torch.manual_seed(seed)
-    learner = Learner(architecture.network(spec, pretrained), architecture, target, pretrained)
-    photos, batch_size = TrainingPhotos(dataset.train, spec), max(2, min(architecture.batch_size, len(dataset.train)))
-    validate, val = partial(evaluate, TorchBackend(learner.averaged)), dataset.val
-    schedule: StepSchedule | TimeSchedule
-    if seconds is None:
-        epochs = epochs or max(MIN_DEFAULT_EPOCHS, min(1000, math.ceil(DEFAULT_VIEWS / len(photos))))
-        schedule = StepSchedule(math.ceil(epochs * len(photos) / batch_size))
-    else:
-        schedule, val = fit_to_deadline(started + seconds, val, validate)
+    with joining_team(device) as team, ExitStack() as stack:
+        if team.from_leader(lambda: resume and folder.finished):
+            return team.from_leader(lambda: _finished_status(folder, dataset, team))
+        if team.from_leader(lambda: resume and folder.state.exists()):
+            team.from_leader(lambda: stack.enter_context(folder.claimed()))
+            settings, journal, learner = _restore(team.from_leader(folder.read_state), dataset, options, team)
+        else:
+            team.from_leader(folder.check_unused)
+            if resume:
+                log.warning("%s holds nothing to resume, so the run starts from the beginning.", out)
+            settings, journal, learner = _begin(dataset, options, team)
+            team.from_leader(lambda: stack.enter_context(folder.claimed()))
+            team.from_leader(folder.check_unused)  # another run may have come and gone during a download
 
-    workers = min(GPU_WORKERS, cpu_count()) if target.type == "cuda" else 0  # on a CPU, the step has every core
-    last, best, seen = None, None, 0
-    stream = stream_batches(photos, architecture.augment, (spec.width, spec.height), batch_size, seed, workers)
-    with closing(stream) as batches:
-        while True:
-            loss = learner.step(next(batches), schedule.progress)
-            schedule.stepped()
-            seen += batch_size
-            if schedule.wants_validation():
-                last = validate(val)
-                save_checkpoint(learner.averaged, out / "last.safetensors")
-                if best is None or last.ap >= best.ap:
-                    best = last
-                    save_checkpoint(learner.averaged, out / "best.safetensors")
-                schedule.validated()
-            status = Status(describe(target), schedule.progress, seen / len(photos), loss, last, best)
+        photos = TrainingPhotos(dataset.train, learner.averaged.spec, cache_bytes(team))
+        if workers is None:  # on a CPU, the step has every core
+            workers = min(GPU_WORKERS, cpu_count() // team.local_size) if team.device.type == "cuda" else 0
+        batches = stack.enter_context(closing(stream_batches(photos, settings, journal.steps, team.rank, workers)))
+        supervisors: list[Supervisor] = []  # only the leader has one
+        team.from_leader(
+            lambda: supervisors.append(Supervisor(folder, settings, journal, learner, dataset.val, started))
+        )
+        status = team.from_leader(lambda: supervisors[0].status())
+        while status.progress < 1:
+            losses = learner.step(next(batches), status.progress)
+            status = team.from_leader(lambda: supervisors[0].after_step(losses))  # noqa: B023 (called at once)
             report(status)
-            if status.progress == 1:
-                if seconds is not None and seen < FEW_STEPS * batch_size:
-                    log.warning("--time left room for only %d step(s). Allow more seconds.", seen // batch_size)
-                return status
+        team.from_leader(lambda: supervisors[0].finish())
+        return status
 
 
-def _check_length(epochs: int | None, seconds: float | None) -> None:
-    if epochs is not None and seconds is not None:
-        raise OptionError("Give --epochs or --time, not both.")
-    if (epochs is not None and epochs < 1) or (seconds is not None and not math.isfinite(seconds)):
-        raise OptionError("--epochs and --time are positive, finite numbers.")
+def _begin(dataset: Dataset, options: Options, team: Team) -> tuple[Settings, Journal, Learner]:
+    network = starting_network(dataset, options)
+    settings = team.from_leader(lambda: choose_settings(dataset, options, network, team))
+    return settings, Journal(), Learner(network, settings, team)
 
 
-def _check_run_folder(out: Path) -> None:
-    for name in ("best.safetensors", "last.safetensors"):
-        check_writable(out / name)
-        if (out / name).exists():
-            raise OutputError(f"{out} already holds a run ({name}). Choose another --out, or remove that run.")
+def _restore(state: RunState, dataset: Dataset, options: Options, team: Team) -> tuple[Settings, Journal, Learner]:
+    check_resumable(state.settings, options, dataset, team.size)
+    learner = Learner(architecture_named(state.spec.architecture).network(state.spec, False), state.settings, team)
+    learner.restore(state.tensors, state.journal.steps)
+    return state.settings, state.journal, learner
+
+
+def _finished_status(folder: RunFolder, dataset: Dataset, team: Team) -> Status:
+    log.warning(
+        "The run in %s is finished, and stays as it is. To go on from it, start a new one with --init.", folder.path
+    )
+    last, best = (
+        evaluate(TorchBackend(load_checkpoint(path).to(team.device)), dataset.val)
+        for path in (folder.last, folder.best)
+    )
+    return Status(describe(team.device), progress=1, epoch=0, loss=0, last=last, best=best, validated=False)

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -35,6 +36,14 @@ class Command(click.Command):
             raise failure from error
         finally:
             logger.removeHandler(handler)
+
+
+def parse_size(_context: click.Context, _parameter: click.Parameter, text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"([1-9]\d{0,8})(?:\s*[xX\u00d7]\s*([1-9]\d{0,8}))?", text.strip())):
+        raise click.BadParameter("write a side such as 320, or a width and height such as 640x352")
+    return int(match[1]), int(match[2] or match[1])
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Write only JSON to standard output.")

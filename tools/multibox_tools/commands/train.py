@@ -1,77 +1,108 @@
-import re
+import logging
+import os
 from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from multibox_tools.commands.shared import PATH, Command, device_option, images_option, threads_option
-from multibox_tools.console import console, notice
+from multibox_tools.commands.shared import PATH, Command, device_option, images_option, parse_size, threads_option
+from multibox_tools.console import console
 
 if TYPE_CHECKING:
     from multibox_train.training import Status
 
+log = logging.getLogger("multibox")
+
+MODELS = ("ssd-fast", "ssd300", "ssd512", "ssdlite", "grid")
 START_AND_EXIT_SECONDS = 1.5  # the interpreter's own, which --time covers too
-
-
-def parse_size(_context: click.Context, _parameter: click.Parameter, text: str | None) -> tuple[int, int] | None:
-    if text is None:
-        return None
-    if not (match := re.fullmatch(r"(\d+)(?:\s*[xX\u00d7]\s*(\d+))?", text.strip())):
-        raise click.BadParameter("write a side such as 320, or a width and height such as 640x352")
-    return int(match[1]), int(match[2] or match[1])
+COUNT = click.IntRange(min=1)
 
 
 @click.command(cls=Command)
 @click.argument("data", type=PATH)
-@click.option("--out", "-o", type=PATH, required=True, help="The folder for best.safetensors and last.safetensors.")
-@click.option("--model", type=click.Choice(["ssd-fast", "ssd300"]), default="ssd-fast", show_default=True)
-@click.option("--size", callback=parse_size, metavar="N|WxH", help="The input size. Default: 320; 300 for ssd300.")
+@click.option("--out", "-o", type=PATH, required=True, help="The run's folder: checkpoints, history and pictures.")
 @click.option("--val", type=PATH, help="Validation data. Default: DATA's own split, or a fifth held out.")
 @images_option
-@click.option("--epochs", type=click.IntRange(min=1), metavar="N", help="Default: enough for the data set's size.")
+@click.option("--model", type=click.Choice(MODELS, case_sensitive=False), help="Default: ssd-fast.")
+@click.option("--backbone", metavar="TIMM_NAME", help="A convolutional timm model, such as resnet18.")
+@click.option("--size", callback=parse_size, metavar="N|WxH", help="The input size. Default: the model's own.")
+@click.option("--letterbox/--stretch", default=None, help="Pad photos to keep their shape, or stretch them (default).")
+@click.option("--init", type=PATH, metavar="CHECKPOINT", help="Fine-tune this model, keeping the classes it knows.")
+@click.option("--pretrained/--no-pretrained", default=None, help="Start from ImageNet weights, a download (default).")
+@click.option("--epochs", type=COUNT, metavar="N", help="Default: enough for the data set's size.")
 @click.option(
     "--time", "seconds", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="Fit the run in this."
 )
-@click.option("--pretrained/--no-pretrained", default=True, help="Start from ImageNet weights, a download (default).")
-@click.option("--seed", type=click.IntRange(0, 2**32), metavar="N", default=0, help="Seeds weights and augmentation.")
+@click.option("--resume", is_flag=True, help="Go on with the interrupted run in --out, with its settings.")
+@click.option("--flip/--no-flip", default=None, help="Mirror photos (default). Not for classes such as left and right.")
+@click.option("--hue/--no-hue", default=None, help="Shift hues (default). Not for classes such as red and orange.")
+@click.option("--batch", type=COUNT, metavar="N", help="Photos a step and process. Default: 8, or what fits in memory.")
+@click.option(
+    "--workers",
+    type=click.IntRange(0, 256),
+    metavar="N",
+    help="Threads that make batches. Default: 4 on a GPU, else 0.",
+)
+@click.option("--seed", type=click.IntRange(0, 2**32), metavar="N", help="Seeds weights and augmentation. Default: 0.")
 @device_option
 @threads_option
-def train(data: Path, out: Path, val: Path | None, images: Path | None, seconds: float | None, **options: Any) -> None:
-    """Train a detector on DATA: a VOC folder, a CSV file, or a folder of CSV files."""
-    started = perf_counter()
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
-
+def train(data: Path, out: Path, val: Path | None, images: Path | None, **options: Any) -> None:
+    """Train a detector on DATA: a folder or a label file in VOC, COCO, YOLO, CVAT, Label Studio or CSV format."""
+    started = perf_counter() - START_AND_EXIT_SECONDS
     from multibox_export.loading import require_training
     from multibox_train.data import load_dataset
 
+    # Under torchrun, one process speaks for all.
+    speaks = "LOCAL_RANK" not in os.environ or os.environ.get("RANK", "0") == "0"
+    log.disabled = not speaks
     dataset = load_dataset(data, val, images)
     require_training()
     from multibox_train.training import train as run
 
-    notice(f"{len(dataset.train)} training and {len(dataset.val)} validation photos of {_listed(dataset.labels)}.")
-    terminal = console(stderr=True)
-    columns = BarColumn(20), TaskProgressColumn(), TimeRemainingColumn(), TextColumn("{task.description}", markup=False)
-    with Progress(*columns, console=terminal, transient=True, disable=not terminal.is_terminal) as progress:
-        task, shown = progress.add_task("loading", total=1), None
-
-        def report(status: "Status") -> None:
-            nonlocal shown
-            line = f"epoch {status.epoch:5.1f}  loss {status.loss:6.3f}"
-            progress.update(task, completed=status.progress, description=f"{line}  on {status.device}")
-            if status.last and status.last is not shown:
-                shown = status.last
-                terminal.print(f"{status.progress:4.0%}  {line}  AP {shown.ap:.3f}  AP50 {shown.ap50:.3f}")
-
-        left = None if seconds is None else seconds - (perf_counter() - started) - START_AND_EXIT_SECONDS
-        try:
-            final = run(dataset, out, seconds=left, report=report, **options)
-        except KeyboardInterrupt:
-            terminal.print(f"{out} keeps the checkpoints of the validations above." if shown else "Nothing was saved.")
-            raise
+    log.warning(
+        "%d training and %d validation photos of %s.", len(dataset.train), len(dataset.val), _listed(dataset.labels)
+    )
+    if not speaks:
+        run(dataset, out, started=started, **options)
+        return
+    try:
+        with _Display() as display:
+            final = run(dataset, out, started=started, report=display.show, **options)
+    except KeyboardInterrupt:
+        log.warning("Stopped. To go on from the last saved epoch, give the same command with --resume.")
+        raise
     for name, accuracy in (("best", final.best), ("last", final.last)):
         if accuracy:
             click.echo(f"{out / f'{name}.safetensors'}  AP {accuracy.ap:.3f}  AP50 {accuracy.ap50:.3f}")
+
+
+class _Display:
+    """A progress bar on a terminal, and a line for each validation."""
+
+    def __init__(self) -> None:
+        from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+        self._terminal = console(stderr=True)
+        text = TextColumn("{task.description}", markup=False)
+        columns = BarColumn(20), TaskProgressColumn(), TimeRemainingColumn(), text
+        self._bar = Progress(*columns, console=self._terminal, transient=True, disable=not self._terminal.is_terminal)
+        self._task = self._bar.add_task("loading", total=1)
+
+    def __enter__(self) -> "_Display":
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.__exit__(None, None, None)
+
+    def show(self, status: "Status") -> None:
+        line = f"epoch {status.epoch:5.1f}  loss {status.loss:6.3f}"
+        self._bar.update(self._task, completed=status.progress, description=f"{line}  on {status.device}")
+        if status.validated and status.last:
+            self._terminal.print(
+                f"{status.progress:4.0%}  {line}  AP {status.last.ap:.3f}  AP50 {status.last.ap50:.3f}"
+            )
 
 
 def _listed(labels: tuple[str, ...]) -> str:

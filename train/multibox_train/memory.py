@@ -1,0 +1,54 @@
+"""How much memory is free, and how large a batch fits in it."""
+
+from pathlib import Path
+
+import psutil
+import torch
+from torch import Tensor
+from torch.func import functional_call
+
+from multibox_train.models.network import Network
+from multibox_train.settings import MIN_BATCH
+from multibox_train.team import Team
+
+CONTAINER_LIMITS = Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")
+CACHE_SHARE, STEP_SHARE = 0.25, 0.6
+MAX_CACHE_BYTES = 2 << 30
+COPIES_OF_WEIGHTS = 7  # gradients, two moments, the average, and a saved state while it is written
+COPIES_OF_ACTIVATIONS = 2  # their gradients, and the allocator's waste
+COPIES_IN_LOSS = 10  # arrays of priors by objects, and of priors by classes
+
+
+def free_host_bytes(team: Team) -> int:
+    """This process's share of the machine's free memory or, in a container, of what is left of its limit."""
+    limits = [text for path in CONTAINER_LIMITS if path.exists() and (text := path.read_text().strip()).isdigit()]
+    used: int = psutil.Process().memory_info().rss
+    available: int = psutil.virtual_memory().available
+    return max(0, min([available // team.local_size, *(int(limit) // team.local_size - used for limit in limits)]))
+
+
+def cache_bytes(team: Team) -> int:
+    """For decoded photos."""
+    return min(MAX_CACHE_BYTES, int(CACHE_SHARE * free_host_bytes(team)))
+
+
+def largest_batch(network: Network, objects: int, team: Team) -> int:
+    """An estimate, for photos with this many objects."""
+    free = torch.cuda.mem_get_info(team.device)[0] if team.device.type == "cuda" else free_host_bytes(team)
+    fixed = COPIES_OF_WEIGHTS * sum(weight.nbytes for weight in network.parameters())
+    loss = COPIES_IN_LOSS * 4 * network.spec.prior_count * (objects + len(network.spec.labels))
+    return int((STEP_SHARE * free - fixed) // (COPIES_OF_ACTIVATIONS * _activation_bytes(network) + loss))
+
+
+def _activation_bytes(network: Network) -> int:
+    """What the backward pass keeps of one photo, found on shapes alone."""
+    kept: dict[int, Tensor] = {}
+
+    def keep(tensor: Tensor) -> Tensor:
+        return kept.setdefault(id(tensor), tensor)
+
+    weights = {name: weight.to("meta") for name, weight in (*network.named_parameters(), *network.named_buffers())}
+    images = torch.empty((MIN_BATCH, network.spec.height, network.spec.width, 3), dtype=torch.uint8, device="meta")
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+        functional_call(network, weights, images)
+    return sum(tensor.nbytes for tensor in kept.values() if tensor.shape[:1] == images.shape[:1]) // len(images)

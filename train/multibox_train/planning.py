@@ -1,0 +1,104 @@
+"""From the data and the options to a new run's network and settings."""
+
+import logging
+import math
+
+import msgspec
+import numpy as np
+import torch
+from msgspec.structs import replace
+
+from multibox.arrays import Floats
+from multibox.preprocess import place
+from multibox.spec import ModelSpec
+from multibox_train.architectures import architecture_named
+from multibox_train.checkpoints import load_checkpoint
+from multibox_train.data import Dataset, Split
+from multibox_train.memory import largest_batch
+from multibox_train.models.network import Network
+from multibox_train.prior_fitting import fit_priors
+from multibox_train.settings import MIN_BATCH, Options, Settings, data_digest
+from multibox_train.team import Team
+from multibox_train.transfer import initialise_from
+
+log = logging.getLogger("multibox")
+
+DEFAULT_MODEL = "ssd-fast"
+DEFAULT_STEPS = 6000  # however few photos there are
+DEFAULT_EPOCHS = 30, 1000  # the fewest and the most
+
+
+def starting_network(dataset: Dataset, options: Options) -> Network:
+    """With random, ImageNet's or `init`'s weights, on the CPU."""
+    source = None if (init := options.get("init")) is None else load_checkpoint(init)
+    spec = _choose_spec(dataset, options, source.spec if source else None)
+    spec = msgspec.convert(msgspec.to_builtins(spec), ModelSpec)  # as a resumed run would read it back
+    torch.manual_seed(options.get("seed") or 0)
+    imagenet = source is None and options.get("pretrained") is not False
+    network = architecture_named(spec.architecture).network(spec, imagenet)
+    if source:
+        kept = initialise_from(network, source)
+        new = ", ".join(label for label in spec.labels if label not in kept) or "none"
+        log.warning("%s knows %d of the %d classes. New: %s.", init, len(kept), len(spec.labels), new)
+    return network
+
+
+def choose_settings(dataset: Dataset, options: Options, network: Network, team: Team) -> Settings:
+    spec, photos, init = network.spec, len(dataset.train), options.get("init")
+    batch = options.get("batch") or _default_batch(dataset.train, network, team)
+    epochs = options.get("epochs")
+    if epochs is None and options.get("seconds") is None:
+        views = DEFAULT_STEPS * architecture_named(spec.architecture).batch_size * team.size
+        epochs = int(np.clip(math.ceil(views / photos), *DEFAULT_EPOCHS))
+    return Settings(
+        model=spec.architecture,
+        backbone=spec.backbone,
+        size=(spec.width, spec.height),
+        letterbox=spec.resize == "letterbox",
+        init=None if init is None else str(init),
+        pretrained=options.get("pretrained") is not False,
+        epochs=epochs,
+        seconds=options.get("seconds"),
+        batch=batch,
+        flip=options.get("flip") is not False,
+        hue=options.get("hue") is not False,
+        seed=options.get("seed") or 0,
+        processes=team.size,
+        labels=spec.labels,
+        train_photos=photos,
+        val_photos=len(dataset.val),
+        data_digest=data_digest(dataset),
+    )
+
+
+def _choose_spec(dataset: Dataset, options: Options, source: ModelSpec | None) -> ModelSpec:
+    """What the options leave open comes from `source`, the model to fine-tune, if it is of the same kind."""
+    model = options.get("model") or (source.architecture if source else DEFAULT_MODEL)
+    size, backbone, letterbox = options.get("size"), options.get("backbone"), options.get("letterbox")
+    parent = source if source and source.architecture == model else None
+    if parent:
+        size, backbone = size or (parent.width, parent.height), backbone or parent.backbone
+        letterbox = parent.resize == "letterbox" if letterbox is None else letterbox
+    spec = architecture_named(model).make_spec(dataset.labels, size, backbone)
+    spec = replace(spec, resize="letterbox" if letterbox else "stretch")
+    if parent and (parent.backbone, parent.width, parent.height) == (spec.backbone, spec.width, spec.height):
+        return replace(spec, priors=parent.priors)  # its offsets were learnt against these
+    return fit_priors(spec, _object_sizes(dataset.train, spec))
+
+
+def _object_sizes(split: Split, spec: ModelSpec) -> Floats:
+    """[N,2]: each object's width and height in input pixels."""
+    sizes = [np.zeros((0, 2))]
+    for sample in split:
+        if sample.size:
+            placement, boxes = place(*sample.size, spec), sample.boxes[~sample.ignored]
+            sizes.append((boxes[:, 2:] - boxes[:, :2]) * (placement.width, placement.height) / sample.size)
+    return np.concatenate(sizes, dtype=np.float32)
+
+
+def _default_batch(split: Split, network: Network, team: Team) -> int:
+    usual = min(architecture_named(network.spec.architecture).batch_size, len(split))
+    fitting = largest_batch(network, max(len(sample.labels) for sample in split), team)
+    if fitting < usual:
+        log.warning("To fit the free memory, batches hold %d photos, not %d.", max(MIN_BATCH, fitting), usual)
+    return max(MIN_BATCH, min(usual, fitting))

@@ -1,0 +1,98 @@
+"""A run's files."""
+
+import csv
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import safetensors.torch
+from filelock import FileLock, Timeout
+from safetensors import SafetensorError
+from torch import Tensor
+
+from multibox.errors import ModelError, OutputError
+from multibox.outputs import check_writable, remove_drafts, write_atomically
+from multibox.spec import ModelSpec, decode_versioned
+from multibox_train.journal import Journal, Row
+from multibox_train.settings import Settings
+
+SETTINGS_KEY, JOURNAL_KEY = "multibox.settings", "multibox.journal"
+
+
+class RunState(NamedTuple):
+    """All that a run needs to go on. `tensors` are the learner's."""
+
+    settings: Settings
+    spec: ModelSpec
+    journal: Journal
+    tensors: dict[str, Tensor]
+
+
+class RunFolder:
+    """`state` is written before any other file and removed after the last, so a run is unfinished while it is there."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.best, self.last = path / "best.safetensors", path / "last.safetensors"
+        self.settings, self.history = path / "settings.json", path / "history.csv"
+        self.curves, self.predictions = path / "curves.png", path / "predictions.jpg"
+        self.state = path / "resume.state"
+
+    @property
+    def finished(self) -> bool:
+        return self.best.exists() and self.last.exists() and not self.state.exists()
+
+    def check_unused(self) -> None:
+        if self.state.exists():
+            raise OutputError(f"{self.path} holds an unfinished run. Add --resume, or choose another --out.")
+        for path in (self.best, self.last, self.settings, self.history, self.curves, self.predictions):
+            check_writable(path)
+            if path.exists():
+                raise OutputError(
+                    f"{self.path} already holds a run ({path.name}). Choose another --out, or remove that run."
+                )
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Keep a second run out, and clear the drafts that a killed one left."""
+        check_writable(self.state)
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.path / ".lock").acquire(blocking=False)
+        except Timeout as error:
+            raise OutputError(f"Another run is using {self.path}. Stop it, or choose another --out.") from error
+        with lock:
+            for kind in (self.state, self.last):
+                remove_drafts(kind)
+            yield
+
+    def write_state(self, state: RunState) -> None:
+        parts = {SETTINGS_KEY: state.settings, JOURNAL_KEY: state.journal}
+        metadata = state.spec.to_metadata() | {key: msgspec.json.encode(part).decode() for key, part in parts.items()}
+        tensors = {name: tensor.cpu().contiguous() for name, tensor in state.tensors.items()}
+        write_atomically(self.state, safetensors.torch.save(tensors, metadata))
+        if not self.settings.exists():
+            write_atomically(self.settings, msgspec.json.format(msgspec.json.encode(state.settings)) + b"\n")
+
+    def read_state(self) -> RunState:
+        try:
+            with safetensors.safe_open(self.state, "pt") as stored:
+                metadata = stored.metadata() or {}
+            settings = decode_versioned(metadata[SETTINGS_KEY], Settings, self.state)
+            journal = msgspec.json.decode(metadata[JOURNAL_KEY], type=Journal)
+            tensors = safetensors.torch.load(self.state.read_bytes())  # not mapped, as the file will be replaced
+        except (SafetensorError, OSError, KeyError, msgspec.DecodeError) as error:
+            raise ModelError(
+                f"{self.state} is damaged ({error}). Start a new run, with --init {self.last} if that is there."
+            ) from error
+        return RunState(settings, ModelSpec.from_metadata(metadata, self.state), journal, tensors)
+
+    def write_history(self, rows: list[Row]) -> None:
+        text = io.StringIO()
+        table = csv.DictWriter(text, list(dict.fromkeys([*rows[0], "ap", "ap50"])), lineterminator="\n")
+        table.writeheader()
+        table.writerows(rows)
+        write_atomically(self.history, text.getvalue().encode())
