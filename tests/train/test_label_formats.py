@@ -82,6 +82,7 @@ def test_boxes_refer_to_the_upright_picture(tmp_path, name):
         CSV.replace(HEADER, '"File Name",Width,Height,CLASS,X_Min,Y_Min,X_Max,Y_Max\n'),
         "My labels, January\n\n" + CSV.replace("\n", "\n\n,,,\n"),
         CSV + HEADER,
+        CSV.replace("big dog", "big\xa0 dog\u200b").replace("1.5", "\uff11\uff0e\uff15"),
         CSV.replace("a.jpg", "C:\\Users\\me\\a.jpg"),
         CSV.replace("a.jpg", "A.JPG", 1),
         open_images().replace(",", ";").replace(".", ","),
@@ -169,7 +170,7 @@ def test_a_yolo_photo_never_gets_its_namesakes_labels(tmp_path):
 
 
 def test_yolo_with_no_names_says_so(tmp_path, caplog):
-    assert read(tmp_path, {"labels/a.txt": yolo()})[0].labels == ("0", "1")
+    assert read(tmp_path, {"labels/a.txt": yolo(), "classes.txt": "\n"})[0].labels == ("0", "1")
     assert "no list of class names" in caplog.text
 
 

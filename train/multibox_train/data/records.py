@@ -2,8 +2,10 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from multibox_train.data.problems import AMBIGUOUS_NUMBER, UNREADABLE_BOX, UNREA
 
 Corners = tuple[float, float, float, float]
 CORNER_NAMES = ("xmin", "ymin", "xmax", "ymax")
+INVISIBLE = re.compile("[\0\u200b\ufeff]")
 MAYBE_THOUSANDS = re.compile(r"\s*[1-9]\d?,\d{3}\s*")
 
 
@@ -71,9 +74,15 @@ class Labels:
 
 
 def class_name(value: object) -> str:
-    if value is None or not (name := str(value).strip()):
+    if value is None or not (name := _as_it_looks(str(value))):
         raise BoxError("a box has no class name")
     return name
+
+
+@lru_cache(maxsize=4096)
+def _as_it_looks(name: str) -> str:
+    """Names that look the same must be one class, whatever spaces, accents or invisible marks they were typed with."""
+    return " ".join(INVISIBLE.sub("", unicodedata.normalize("NFC", name)).split())
 
 
 def numbers(values: Sequence[Any], names: Sequence[str] = (), decimal_comma: bool = False) -> list[float]:
@@ -88,7 +97,7 @@ def numbers(values: Sequence[Any], names: Sequence[str] = (), decimal_comma: boo
 
 
 def _number(value: object, name: str, decimal_comma: bool) -> float:
-    text = "" if value is None else str(value)
+    text = unicodedata.normalize("NFKC", "" if value is None else str(value))
     if not decimal_comma and MAYBE_THOUSANDS.fullmatch(text):
         raise BoxError(f"{name} is {text!r}", AMBIGUOUS_NUMBER)
     try:

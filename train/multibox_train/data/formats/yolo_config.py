@@ -81,7 +81,7 @@ def find_config(candidates: list[Path]) -> Config | None:
 def name_lists(source: Source) -> list[Path]:
     """Files of class names. A folder of labels may have its list beside it."""
     lists = source.nearby(".names", ".labels") + [p for p in source.nearby(".txt") if p.name.lower() in NAME_LISTS]
-    return lists or [path for name in NAME_LISTS if (path := source.folder.parent / name).is_file()]
+    return [path for path in lists or map(source.folder.parent.joinpath, NAME_LISTS) if read_start(path).strip()]
 
 
 def read_names(path: Path) -> ClassNames:
