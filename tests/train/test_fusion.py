@@ -68,7 +68,13 @@ def test_fusing_keeps_the_outputs_and_the_original(each_model):
 
 @pytest.mark.parametrize(
     ("name", "backbone"),
-    [("grid", None), ("ssdlite", None), ("ssd-fast", "tf_efficientnet_lite0"), ("grid", "test_convnext")],
+    [
+        ("grid", None),
+        ("ssdlite", None),
+        ("ssd-fast", "tf_efficientnet_lite0"),
+        ("grid", "test_convnext"),
+        ("grid", "legacy_xception"),  # its maps come from hooks
+    ],
 )
 def test_other_networks_run_on_the_fused_layers(host_session, name, backbone):
     network = lively_network(name, size=(96, 64), backbone=backbone)

@@ -39,7 +39,8 @@ class TimmBackbone(nn.Module):
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
         maps = self.model(pixels)
-        return [maps[index] for index in range(len(self.channels))]  # a traced list cannot be iterated
+        # Maps that timm collects with hooks are missing under tracing. This then fails, and fusion leaves us whole.
+        return [maps[index] for index in range(len(self.channels))]
 
     def stem_layers(self) -> list[nn.Module]:
         return [self.model.get_submodule(name) for name in self._stem]

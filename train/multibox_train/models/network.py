@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from multibox.spec import ModelSpec
-from multibox_train.models.timm_models import timm_model  # noqa: F401
 
 OFFSETS = (0, 1, 2, 3)
 

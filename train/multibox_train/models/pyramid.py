@@ -68,7 +68,8 @@ class PyramidNetwork(Network):
 
     def pyramid(self, pixels: Tensor) -> list[Tensor]:
         """One map [B,64,H,W] a stride, each with the coarser ones added in."""
-        maps = [lateral(level) for lateral, level in zip(self.laterals, self.stages(self.stem(pixels)), strict=True)]
+        levels = self.stages(self.stem(pixels))
+        maps = [lateral(levels[index]) for index, lateral in enumerate(self.laterals)]  # a traced list has no length
         for finer in reversed(range(len(maps) - 1)):
             maps[finer] = maps[finer] + _enlarge(maps[finer + 1], self._shapes[finer + 1], self._shapes[finer])
         return maps

@@ -104,7 +104,8 @@ class SsdLite(Ssd):
                 nn.init.zeros_(layer.bias)
 
     def feature_maps(self, pixels: Tensor) -> list[Tensor]:
-        maps: list[Tensor] = self.backbone(pixels)
+        fine, coarse = self.backbone(pixels)
+        maps = [fine, coarse]
         for block in self.extras:
             maps.append(block(maps[-1]))
         return maps
