@@ -17,7 +17,7 @@ import cv2
 import numpy as np
 
 WIDTH, HEIGHT, CLASSES = 640, 480, 80
-POLYGON_POINTS = 30  # makes the JSON as large as COCO's instances_train2017.json, about 450 MB
+POLYGON_POINTS = 30  # as in COCO, polygons are most of the file
 LINKS_A_FILE = 1000
 VAL_SHARE = 0.04
 LOAD = "import sys; from multibox_train.data import load_dataset; load_dataset(sys.argv[1])"
@@ -33,7 +33,7 @@ def draw_boxes(images, boxes):
 
 
 def write_images(folder, numbers):
-    """Hard links to JPEGs of about 160 kB, as COCO's are. So they are read from memory, not from the disk."""
+    """Hard links to a few detailed JPEGs. So they are read from memory, not from the disk."""
     folder.mkdir(parents=True)
     for index, number in enumerate(numbers):
         if index % LINKS_A_FILE == 0:
