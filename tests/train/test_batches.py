@@ -89,7 +89,7 @@ def test_crowds_and_difficult_boxes_reach_the_loss_as_such(split):
     assert plan([sample])[0][0].classes.tolist() == [0, CROWD, IGNORED]
 
 
-def test_a_truncated_photo_is_skipped_but_not_many(split, tmp_path, caplog):
+def test_a_truncated_photo_is_skipped_unless_none_is_left(split, tmp_path, caplog):
     (tmp_path / "cut.jpg").write_bytes(split[0].image.read_bytes()[:900])
     cut = replace_fields(split[0], image=tmp_path / "cut.jpg")
     with caplog.at_level(logging.WARNING):
@@ -97,7 +97,7 @@ def test_a_truncated_photo_is_skipped_but_not_many(split, tmp_path, caplog):
         assert [len(photos[10].boxes) for _ in range(2)] == [0, 0]
     assert caplog.text.count("cut.jpg") == 1
     with pytest.raises(DataError, match=r"cut\.jpg"):
-        plan([split[0], cut])
+        plan([cut])
 
 
 def test_the_default_batch_and_the_cache_shrink_in_a_small_container(split, tmp_path, monkeypatch):

@@ -5,7 +5,7 @@ import pytest
 
 from multibox import DataError, ImageError
 from multibox.images import read_rgb, upright_size
-from multibox_train.data import load_dataset, load_evaluation_split, read_or_blank
+from multibox_train.data import PhotoReader, load_dataset, load_evaluation_split
 from multibox_train.data.report import check_dataset
 from support.label_files import HEADER, PHOTO, contents, names, photos, picture, tensorflow, voc, write
 
@@ -112,12 +112,12 @@ def test_damage_inside_a_photo_is_found_by_check_and_survived_by_training(tmp_pa
     whole = picture(kind="PNG")
     write(tmp_path, cats(3) | {"x.xml": CAT, "x.png": whole[:200] + bytes(40_000) + whole[40_200:]})
     assert problems(tmp_path) == [("unreadable_image", "x.png")]
-    sound, *_, damaged = load_evaluation_split(tmp_path)
+    sound, *_, damaged = split = load_evaluation_split(tmp_path)
     for _ in range(2):
-        pixels, sample = read_or_blank(damaged)
+        pixels, sample = PhotoReader(split).read(damaged)
     assert (pixels.shape, np.ptp(pixels), sample.labels) == ((100, 200, 3), 0, ())
     assert caplog.text.count("x.png") == 1
-    pixels, sample = read_or_blank(sound)
+    pixels, sample = PhotoReader(split).read(sound)
     np.testing.assert_array_equal(pixels, read_rgb(sound.image))
     assert sample.labels == ("cat",)
 

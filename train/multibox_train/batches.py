@@ -1,6 +1,5 @@
 """An endless, seeded stream of augmented training batches."""
 
-import logging
 from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,21 +11,16 @@ import numpy as np
 from msgspec.structs import replace
 
 from multibox.devices import thread_count
-from multibox.errors import DataError, ImageError
 from multibox.frames import HostFrame
-from multibox.images import read_rgb
-from multibox.preprocess import LETTERBOX_GREY, preprocess
+from multibox.preprocess import preprocess
 from multibox.spec import ModelSpec
 from multibox_train.architectures import architecture_named
 from multibox_train.augmentation import Example, ViewRules
-from multibox_train.data import Sample, Split
+from multibox_train.data import PhotoReader, Sample, Split
 from multibox_train.losses.targets import CROWD, IGNORED
 from multibox_train.settings import Settings
 
-log = logging.getLogger("multibox")
-
 CACHE_SCALE = 1.4  # photos are kept up to this much larger than the input, so that zooming in shows detail
-MAX_UNREADABLE_SHARE = 0.2
 
 
 class Batch(NamedTuple):
@@ -42,7 +36,7 @@ class TrainingPhotos:
     def __init__(self, split: Split, spec: ModelSpec, cache_bytes: int) -> None:
         self.split, self._spec = split, spec
         self._class_ids = {label: index for index, label in enumerate(spec.labels)}
-        self._unreadable: set[Path] = set()
+        self._reader = PhotoReader(split)
         cached = split[: int(cache_bytes / (3 * spec.width * spec.height * CACHE_SCALE**2))]
         with ThreadPoolExecutor(thread_count(None)) as pool:
             self._cache = list(pool.map(self._load, cached))
@@ -51,12 +45,8 @@ class TrainingPhotos:
         return self._cache[index] if index < len(self._cache) else self._load(self.split[index])
 
     def _load(self, sample: Sample) -> Example:
-        try:
-            pixels = read_rgb(sample.image)
-        except ImageError as error:  # a file cut short has a good header, and may first be read hours into a run
-            return self._blank(sample.image, error)
+        pixels, sample = self._reader.read(sample)
         height, width = pixels.shape[:2]
-        sample = sample.within(width, height)
         scale = np.clip(max(width / self._spec.width, height / self._spec.height), 1, CACHE_SCALE)
         canvas = replace(self._spec, width=round(self._spec.width * scale), height=round(self._spec.height * scale))
         image, placed = preprocess(HostFrame(pixels, bgr=False), canvas)
@@ -64,15 +54,6 @@ class TrainingPhotos:
         classes = np.array([self._class_ids.get(label, IGNORED) for label in sample.labels], np.int64)
         classes[sample.difficult], classes[sample.crowd] = IGNORED, CROWD
         return Example(image, boxes.astype(np.float32), classes)
-
-    def _blank(self, path: Path, error: ImageError) -> Example:
-        if path not in self._unreadable:
-            self._unreadable.add(path)
-            if len(self._unreadable) > MAX_UNREADABLE_SHARE * len(self.split):
-                raise DataError(f"Over a fifth of the training photos are unreadable. {error}") from error
-            log.warning("Not training on one photo. %s", error)
-        pixels = np.full((self._spec.height, self._spec.width, 3), LETTERBOX_GREY, np.uint8)
-        return Example(pixels, np.zeros((0, 4), np.float32), np.zeros(0, np.int64))
 
 
 def stream_batches(

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from multibox import Backend, DataError, Detections, Detector
 from multibox.arrays import Pixels
-from multibox.images import read_rgb
 from multibox.outputs import StrPath
-from multibox_train.data import Split
+from multibox_train.data import PhotoReader, Split
 from multibox_train.metrics.coco import Accuracy, CocoScorer, coco_accuracy
 from multibox_train.metrics.summary import FullAccuracy, full_accuracy
 from multibox_train.metrics.tables import Tables
@@ -44,9 +43,8 @@ def _detect(backend: Backend, split: Split) -> tuple[Split, list[Detections]]:
     truth: Split = []
 
     def photos() -> Iterator[Pixels]:
-        for sample in split:
-            pixels = read_rgb(sample.image)
-            truth.append(sample.within(pixels.shape[1], pixels.shape[0]))
+        for pixels, sample in map(PhotoReader(split).read, split):
+            truth.append(sample)
             yield pixels
 
     found = Detector(backend, score=EVALUATION_SCORE, color="rgb").batch(photos())

@@ -2,23 +2,15 @@
 
 import logging
 import shlex
-from dataclasses import replace
-from functools import cache
 
-import numpy as np
-
-from multibox.arrays import Pixels
-from multibox.errors import DataError, ImageError
-from multibox.images import read_rgb
+from multibox.errors import DataError
 from multibox.outputs import StrPath
-from multibox_train.data.dataset import Dataset, Sample, Split
+from multibox_train.data.dataset import Dataset, Split
 from multibox_train.data.problems import by_kind
 from multibox_train.data.split_checks import Depth
 from multibox_train.data.survey import Survey, survey_for_evaluation, survey_for_training
 
 log = logging.getLogger("multibox")
-
-BLANK_SIZE = (64, 64)
 
 
 def load_dataset(data: StrPath, val: StrPath | None = None, images: StrPath | None = None) -> Dataset:
@@ -29,25 +21,6 @@ def load_dataset(data: StrPath, val: StrPath | None = None, images: StrPath | No
 def load_evaluation_split(data: StrPath, images: StrPath | None = None) -> Split:
     """The validation split where the data has one, and otherwise all of it."""
     return _accepted(survey_for_evaluation(data, images), data, None, images).val
-
-
-def read_or_blank(sample: Sample) -> tuple[Pixels, Sample]:
-    """[H,W,3] RGB, and the sample with its boxes inside that.
-
-    Loading does not decode photos. One that turns out damaged becomes a grey picture with no objects, and a notice.
-    """
-    try:
-        pixels = read_rgb(sample.image)
-    except ImageError as error:
-        _warn_once(f"{error} Going on without it.")
-        width, height = sample.size or BLANK_SIZE
-        return np.full((height, width, 3), 127, np.uint8), replace(Sample.of(sample.image, []), size=(width, height))
-    return pixels, sample.within(pixels.shape[1], pixels.shape[0])
-
-
-@cache
-def _warn_once(message: str) -> None:
-    log.warning("%s", message)
 
 
 def _accepted(survey: Survey, data: StrPath, val: StrPath | None, images: StrPath | None) -> Dataset:

@@ -23,6 +23,10 @@ class Kind:
     def title(self) -> str:
         return self.what[0].upper() + self.what[1:]
 
+    def too_common(self, cases: int, total: int, nothing_left: bool = False) -> bool:
+        accident = cases <= ACCIDENTS and cases < total and not nothing_left
+        return self.limit is not None and cases > self.limit * total and not accident
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -122,7 +126,6 @@ def excess(problems: list[Problem], totals: dict[str, int], nothing_left: bool) 
     """The cause and the fix, if a fault is too common in a split to be an accident. `totals` counts each unit."""
     for kind, found in sorted(by_kind(problems).items(), key=lambda group: -len(group[1])):
         total = totals[kind.unit]
-        accident = len(found) <= ACCIDENTS and len(found) < total and not nothing_left
-        if kind.limit is not None and len(found) > kind.limit * total and not accident:
+        if kind.too_common(len(found), total, nothing_left):
             return f"has too many {kind.what}: {len(found):,} of {total:,}. The first is {found[0]}. {kind.fix}"
     return None

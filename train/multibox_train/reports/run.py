@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from multibox import Backend, Detector
-from multibox.images import read_rgb, write_image
-from multibox_train.data import Split
+from multibox.images import write_image
+from multibox_train.data import PhotoReader, Split
 from multibox_train.reports.charts import chart
 from multibox_train.reports.sheet import Thumbnail, Tile, contact_sheet
 
@@ -51,8 +51,7 @@ def write_predictions(backend: Backend, split: Split, path: Path) -> None:
     detector = Detector(backend, color="rgb")
     spread = np.linspace(0, len(split) - 1, min(PREDICTION_PHOTOS, len(split))).round().astype(int)
     tiles, thumbnails = [], {}
-    for sample in (split[index] for index in spread):
-        rgb = read_rgb(sample.image)  # once, as decoding is most of the cost
+    for rgb, sample in map(PhotoReader(split).read, (split[index] for index in spread)):
         thumbnails[sample.image] = Thumbnail.of(rgb)
         tiles.append(Tile(sample.image, sample.image.name, sample, detector(rgb)))
     write_image(path, contact_sheet(tiles, thumbnails))
