@@ -2,7 +2,7 @@
 
     python benchmarks/gpu.py [CHECKPOINT...] [--image PHOTO]
 
-With no checkpoint, both architectures are timed untrained. Each model's score threshold is set so that 200 candidates
+With no checkpoint, ssd-fast and ssd300 are timed untrained. Each model's score threshold is set so that 200 candidates
 reach NMS, about what a crowded photo gives. Where TensorRT is installed, its FP32 engine is timed too.
 """
 
@@ -32,7 +32,7 @@ from multibox_train.torch_backend import TorchBackend
 from multibox_train.torch_executor import open_on_gpu
 
 CANDIDATES, BATCH = 200, 32
-PEERS = {"ssd-fast": detection.ssdlite320_mobilenet_v3_large, "ssd300": detection.ssd300_vgg16}
+TIMED = "ssd-fast", "ssd300"
 GPU = torch.device("cuda:0")
 
 
@@ -41,9 +41,9 @@ def busy_threshold(network, frame):
     return float(np.sort(scores.ravel())[-CANDIDATES - 1])
 
 
-def torchvision_call(architecture, classes, frame, dtype):
+def torchvision_call(make_peer, classes, frame, dtype):
     """Its quickest honest case: on a device frame, with a threshold that leaves NMS next to nothing."""
-    model = PEERS[architecture](weights=None, weights_backbone=None, num_classes=classes + 1, score_thresh=0.99)
+    model = make_peer(weights=None, weights_backbone=None, num_classes=classes + 1, score_thresh=0.99)
     model = model.to(GPU, dtype, memory_format=torch.channels_last).eval()
 
     @torch.inference_mode()
@@ -65,10 +65,11 @@ def open_executors(network, score, stack):
 
 def report(network, frame, seconds):
     name, classes = network.spec.architecture, len(network.spec.labels)
+    make_peer = detection.ssd300_vgg16 if "vgg" in network.spec.backbone else detection.ssdlite320_mobilenet_v3_large
     on_gpu = torch.from_numpy(frame).to(GPU)
     many = [on_gpu.clone() for _ in range(BATCH)]
     with ExitStack() as stack:
-        calls = {dtype: torchvision_call(name, classes, on_gpu, dtype) for dtype in (torch.float16, torch.float32)}
+        calls = {dtype: torchvision_call(make_peer, classes, on_gpu, dtype) for dtype in (torch.float16, torch.float32)}
         detectors = open_executors(network, busy_threshold(network, frame), stack)
         for executor, detector in detectors.items():
             calls[executor, "device"] = lambda detector=detector: detector(on_gpu)
@@ -77,9 +78,7 @@ def report(network, frame, seconds):
             calls[executor, "batch"] = lambda detector=detector: detector.batch(many)
         ms = dict(zip(calls, map(median, take_turns(list(calls.values()), seconds)), strict=True))
         peer = min(ms[torch.float16], ms[torch.float32])
-        print(
-            f"\n{name} {network.spec.width}x{network.spec.height}, {classes} classes; {PEERS[name].__name__}: ", end=""
-        )
+        print(f"\n{name} {network.spec.width}x{network.spec.height}, {classes} classes; {make_peer.__name__}: ", end="")
         print(f"{ms[torch.float16]:.2f} ms in fp16, {ms[torch.float32]:.2f} ms in fp32")
         print("executor       device frame  host frame  whole upload  network  kernels  batch 32/s  speed-up  found")
         for executor, detector in detectors.items():
@@ -102,7 +101,7 @@ def main():
     torch.manual_seed(0)
     torch.backends.cudnn.benchmark = True
     networks = [load_checkpoint(path) for path in arguments.checkpoints] or [
-        model.network(model.make_spec(("a", "b", "c"), None), False).eval() for model in ARCHITECTURES.values()
+        model.network(model.make_spec(("a", "b", "c")), False).eval() for model in map(ARCHITECTURES.get, TIMED)
     ]
     frame = cv2.resize(load_frames(arguments.image)[0], (1920, 1080))
     print(f"{find_gpu(0)}, {cpu_name()}, torch {torch.__version__}, torchvision {torchvision.__version__}")

@@ -6,7 +6,7 @@ from torchvision.ops import generalized_box_iou_loss
 from multibox.boxes import corners, encode
 from multibox.priors import make_priors
 from multibox_train.architectures import ARCHITECTURES
-from multibox_train.augmentation import Example, render
+from multibox_train.augmentation import Example, ViewRules, render
 from multibox_train.losses.aligned import aligned_loss, match_by_alignment
 from multibox_train.losses.generalized_iou import generalized_iou_loss
 from multibox_train.losses.targets import Targets
@@ -69,13 +69,15 @@ def test_augmented_boxes_stay_on_their_objects(name):
     photo = Example(pixels, np.array([[40, 30, 130, 90]], np.float32), np.array([1]))
     empty = Example(np.zeros((50, 70, 3), np.uint8), np.zeros((0, 4), np.float32), np.zeros(0, np.int64))
     for seed in range(60):
-        view = ARCHITECTURES[name].augment(photo, [empty], (160, 128), np.random.default_rng(seed))
+        view = ARCHITECTURES[name].augment(photo, lambda: empty, ViewRules((160, 128)), np.random.default_rng(seed))
         assert view.pixels.shape == (128, 160, 3)
         for box in view.boxes:
             rows, columns = np.nonzero(view.pixels.min(axis=2) > 175)
             np.testing.assert_allclose(box, (columns.min(), rows.min(), columns.max() + 1, rows.max() + 1), atol=2.5)
             checked += 1
-        assert not len(ARCHITECTURES[name].augment(empty, [empty], (160, 128), np.random.default_rng(seed)).boxes)
+        assert not len(
+            ARCHITECTURES[name].augment(empty, lambda: empty, ViewRules((160, 128)), np.random.default_rng(seed)).boxes
+        )
     assert checked > 40
 
 
