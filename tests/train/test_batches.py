@@ -1,6 +1,7 @@
 import logging
 from dataclasses import replace as replace_fields
 from itertools import islice
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -100,12 +101,29 @@ def test_a_truncated_photo_is_skipped_unless_none_is_left(split, tmp_path, caplo
         plan([cut])
 
 
-def test_the_default_batch_and_the_cache_shrink_in_a_small_container(split, tmp_path, monkeypatch):
-    import psutil
-
+@pytest.mark.parametrize(
+    ("own", "files"),
+    [
+        (
+            "0::/job/step",
+            {"job/step/memory.max": "max", "job/memory.max": 3 << 30, "job/memory.stat": f"anon {2 << 30}"},
+        ),
+        ("4:memory:/docker/1", {"memory/memory.limit_in_bytes": 1 << 30, "memory/memory.stat": "cache 9\ntotal_rss 0"}),
+    ],
+)
+def test_the_default_batch_and_the_cache_shrink_under_a_memory_limit(split, tmp_path, monkeypatch, own, files):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=64 << 30))
+    monkeypatch.setattr(memory, "OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(memory, "GROUPS", tmp_path)
     assert plan(split, size=(640, 640), cache_bytes=0)[1].batch == 8
-    (tmp_path / "memory.max").write_text(f"{psutil.Process().memory_info().rss + 1_000_000_000}\n")
-    monkeypatch.setattr(memory, "CONTAINER_LIMITS", [tmp_path / "memory.max"])
+    for name, text in (files | {"own": own}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
     assert 2 <= plan(split, size=(640, 640), cache_bytes=0)[1].batch < 8
     assert plan(split, size=(640, 640), cache_bytes=0, batch=8)[1].batch == 8
-    assert 100e6 < memory.cache_bytes(ALONE) < 400e6
+    assert memory.cache_bytes(ALONE) == 1 << 28
+
+
+def test_a_lone_photo_gives_two_different_views(split):
+    first, second = next(stream_batches(*plan(split, batch=1))).views
+    assert not np.array_equal(first.pixels, second.pixels)

@@ -37,6 +37,8 @@ def nearest_prior(name, box):
 @pytest.mark.parametrize("box", [[170, 170, 240, 250], SPECK])
 def test_a_difficult_object_is_neither_a_positive_nor_background(name, box):
     on_it, elsewhere = nearest_prior(name, box), nearest_prior(name, [250, 20, 310, 80])
+    if name == "grid":  # the cell with its centre
+        on_it = (box[1] + box[3]) // 32 * 20 + (box[0] + box[2]) // 32
     assert gradients(name, [(OBJECT, 0)], [on_it])[on_it].any()
     found = gradients(name, [(OBJECT, 0), (box, IGNORED)], [on_it, elsewhere])
     assert not found[on_it].any()
@@ -61,7 +63,7 @@ def test_an_object_within_a_crowd_is_still_learnt(name):
     torch.testing.assert_close(in_crowd[positive], alone[positive])
 
 
-@pytest.mark.parametrize("name", ["ssd-fast", "ssdlite"])
+@each_loss
 def test_a_small_false_alarm_within_a_difficult_object_is_background(name):
     inside = nearest_prior(name, [200, 200, 232, 232])
     assert gradients(name, [(OBJECT, 0), (REGION, IGNORED)], [inside])[inside].any()

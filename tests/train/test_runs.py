@@ -19,6 +19,7 @@ from multibox_export.loading import open_model
 from multibox_train import architectures, supervisor
 from multibox_train.checkpoints import load_checkpoint
 from multibox_train.data import Dataset, load_dataset
+from multibox_train.planning import starting_network
 from multibox_train.run_folder import RunFolder
 from multibox_train.training import train
 
@@ -117,11 +118,16 @@ def test_resuming_at_any_point_gives_the_same_run(few, tmp_path, monkeypatch):
     options = QUICK | {"epochs": 14, "seed": 3, "hue": False}
     train(few, tmp_path / "a", **options)
     saved = []
-    for steps, given in ((1, options), (8, options), (5, {"device": "cpu"}), (17, {"device": "cpu", "workers": 2})):
+    for steps, given in (
+        (1, options),
+        (8, {"device": "cpu"}),
+        (5, {"device": "cpu"}),
+        (17, {"device": "cpu", "workers": 2}),
+    ):
         with pytest.raises(KeyboardInterrupt):
             train(few, tmp_path / "b", resume=True, report=stop_after(steps), **given)
         folder = RunFolder(tmp_path / "b")
-        saved.append(folder.read_state().journal.steps if folder.state.exists() else 0)
+        saved.append(folder.read_state().journal.steps)
     assert saved == [0, 7, 12, 28]  # epochs end at steps 3, 5, 7 and so on to 28; every third is validated
     with pytest.raises(KeyboardInterrupt):
         train(few, folder.path, resume=True, device="cpu", report=stop_after(1))
@@ -132,15 +138,43 @@ def test_resuming_at_any_point_gives_the_same_run(few, tmp_path, monkeypatch):
     assert visible(folder.path) == FILES
 
 
+def test_ctrl_c_saves_the_step_in_hand(few, tmp_path):
+    def report(status):
+        if status.epoch > 0.9:
+            signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt):
+        train(few, tmp_path, epochs=50, report=report, **QUICK)
+    assert RunFolder(tmp_path).read_state().journal.steps == 2
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_a_run_that_learnt_nothing_may_be_replaced(few, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        train(few, tmp_path, epochs=50, report=stop_after(1), **QUICK)
+    train(few, tmp_path, epochs=1, **QUICK)
+    assert json.loads((tmp_path / "settings.json").read_text())["epochs"] == 1
+
+
 def test_a_timed_run_resumes_with_the_time_that_it_had_left(few, tmp_path):
     with pytest.raises(KeyboardInterrupt):
-        train(few, tmp_path, seconds=3600, report=stop_after(4), **QUICK)
-    folder = RunFolder(tmp_path)
+        train(few, tmp_path, seconds=3600, report=lambda _: signal.raise_signal(signal.SIGINT), **QUICK)
+    folder, statuses = RunFolder(tmp_path), []
     state = folder.read_state()
-    state.journal.seconds = 3600
+    state.journal.seconds, state.journal.progress = 3600, 0.99
     folder.write_state(state)
-    assert train(few, tmp_path, resume=True, device="cpu").progress == 1
-    assert history(tmp_path)[-1]["step"] == state.journal.steps + 1
+    train(few, tmp_path, resume=True, device="cpu", report=statuses.append)
+    assert [(status.progress, status.epoch) for status in statuses] == [(1, 16 / 17)]
+
+
+def test_every_trained_weight_reaches_the_checkpoint(few, tmp_path):
+    """MobileOne has weights of shape [C,1,1,1], which a change of memory format moves."""
+    options = QUICK | {"backbone": "mobileone_s0", "epochs": 1}
+    start = starting_network(few, options)
+    train(few, tmp_path, **options)
+    trained = dict(load_checkpoint(tmp_path / "last.safetensors").named_parameters())
+    weights = [(name, weight) for name, weight in start.named_parameters() if weight.ndim == 4 and weight.requires_grad]
+    assert [name for name, weight in weights if torch.equal(weight, trained[name])] == []
 
 
 def test_an_unfinished_run_only_resumes_as_it_began(few, tmp_path):
@@ -182,7 +216,8 @@ def test_a_non_finite_loss_or_gradient_names_its_files_and_is_not_saved(few, tmp
     monkeypatch.setitem(architectures.ARCHITECTURES, "ssd-fast", spoilt)
     with pytest.raises(ModelError, match=r"nan.*train-00[01]\.jpg, .*train-00[01]\.jpg"):
         train(Dataset(few.train[:2], few.val), tmp_path, epochs=1, **QUICK)
-    assert not visible(tmp_path)
+    assert RunFolder(tmp_path).read_state().journal.steps == 0
+    assert visible(tmp_path) == {"resume.state", "settings.json"}
 
 
 @pytest.mark.parametrize(("photos", "batch"), [(9, 8), (1, None), (3, 1)])
@@ -199,6 +234,8 @@ def test_init_takes_the_models_shape_and_weights(few, tmp_path):
     first, second = (load_checkpoint(tmp_path / name / "last.safetensors") for name in "ab")
     assert (second.spec.architecture, second.spec.width, second.spec.resize) == ("grid", 96, "letterbox")
     assert torch.equal(first.stem[0].weight, second.stem[0].weight)
+    other = starting_network(few, {"model": "ssd-fast", "init": tmp_path / "a" / "last.safetensors"})
+    assert (other.spec.width, other.spec.resize) == (320, "letterbox")
     assert 0 < (first.laterals[0][0].weight - second.laterals[0][0].weight).abs().max() < 0.02
 
 
@@ -218,6 +255,8 @@ def recording(self, batch, progress, step=Learner.step):
     weights = sum(t.double().abs().sum().item() for n, t in self.tensors.items() if n.endswith("weight"))
     with open(f"{sys.argv[1]}{os.environ['RANK']}", "a") as log:
         print(weights, losses["box"], file=log)
+    if "--resume" not in sys.argv and self._steps == 11 and os.environ["RANK"] == "1":
+        raise MemoryError
     return losses
 
 Learner.step = recording
@@ -229,10 +268,13 @@ main(sys.argv[2:])
 def test_two_processes_train_one_model_and_write_one_run(scenes, tmp_path):
     (tmp_path / "script.py").write_text(TWO_PROCESSES)
     arguments = command(scenes, tmp_path / "run", "--epochs", "2", "--device", "cpu")[2:]
-    result = launch([str(tmp_path / "script.py"), str(tmp_path / "rank"), *arguments], processes=2)
+    arguments = [str(tmp_path / "script.py"), str(tmp_path / "rank"), *arguments]
+    assert "MemoryError" in launch(arguments, processes=2).stderr  # one process's failure ends the job
+    result = launch([*arguments, "--resume"], processes=2)
     assert result.returncode == 0, result.stderr
     first, second = (np.loadtxt(tmp_path / f"rank{rank}") for rank in (0, 1))
-    assert first.shape == (20, 2)  # 160 photos, twice, 16 a step
+    assert first.shape == (21, 2)  # 160 photos, twice, 16 a step, and the eleventh step again
+    assert (first[10] == first[11]).all()
     assert (first[:, 0] == second[:, 0]).all()
     assert (first[:, 1] != second[:, 1]).all()
     assert visible(tmp_path / "run") == FILES
@@ -246,7 +288,11 @@ def test_torchrun_trains_on_a_gpu(real_gpu, scenes, tmp_path):
 
 
 def test_a_run_resumes_on_a_gpu(real_gpu, few, tmp_path):
+    alone, resumed = [], []
+    train(few, tmp_path / "a", epochs=14, report=alone.append, **QUICK)
     with pytest.raises(KeyboardInterrupt):
-        train(few, tmp_path, epochs=9, report=stop_after(9), **QUICK)
-    assert train(few, tmp_path, resume=True, device="cuda").device.startswith("cuda:0")
-    assert history(tmp_path)[-1]["loss"] < history(tmp_path)[0]["loss"] * 2
+        train(few, tmp_path / "b", epochs=14, report=stop_after(27), **QUICK)
+    assert train(few, tmp_path / "b", resume=True, device="cuda", report=resumed.append).device.startswith("cuda:0")
+    assert resumed[0].loss == pytest.approx(alone[27].loss, rel=0.1)
+    first, second = (load_checkpoint(tmp_path / name / "last.safetensors").laterals[0][0].weight for name in "ab")
+    torch.testing.assert_close(first, second, atol=5e-3, rtol=0)

@@ -16,7 +16,7 @@ from multibox_train.data import Dataset, Sample, load_dataset
 from multibox_train.evaluation import evaluate
 from multibox_train.models.pyramid import BACKBONE
 from multibox_train.models.timm_models import timm_model
-from multibox_train.schedule import fit_to_deadline, validation_part
+from multibox_train.schedule import TimeSchedule, fit_to_deadline, validation_part
 from multibox_train.training import train
 from support.models import ScriptedBackend, make_spec
 
@@ -188,3 +188,11 @@ def test_weights_that_do_not_fit_the_spec_are_refused(fast, tmp_path):
     safetensors.torch.save_file({"other": torch.zeros(1)}, tmp_path / "model.safetensors", metadata)
     with pytest.raises(ModelError, match="do not fit"):
         load_checkpoint(tmp_path / "model.safetensors")
+
+
+def test_a_resumed_timed_schedule_goes_on_from_its_progress():
+    now = [0.0]
+    schedule = TimeSchedule(deadline=100, validation_cost=0, clock=lambda: now[0], progress=0.6)
+    for now[0] in range(1, 51):
+        schedule.stepped()
+    assert schedule.progress == pytest.approx(0.8, abs=0.01)

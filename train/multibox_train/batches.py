@@ -1,5 +1,6 @@
 """An endless, seeded stream of augmented training batches."""
 
+import math
 from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -18,13 +19,13 @@ from multibox_train.architectures import architecture_named
 from multibox_train.augmentation import Example, ViewRules
 from multibox_train.data import PhotoReader, Sample, Split
 from multibox_train.losses.targets import CROWD, IGNORED
-from multibox_train.settings import Settings
+from multibox_train.settings import MIN_BATCH, Settings
 
 CACHE_SCALE = 1.4  # photos are kept up to this much larger than the input, so that zooming in shows detail
 
 
 class Batch(NamedTuple):
-    """`files` are the photos that show in `views`."""
+    """`files` are the photos that show in `views`. A lone photo gives two views."""
 
     views: list[Example]
     files: list[Path]
@@ -69,7 +70,7 @@ def stream_batches(
             shown.append(int(rng.integers(len(photos.split))))
             return photos[shown[-1]]
 
-        views = [augment(photos[index], another, rules, rng) for index in indices]
+        views = [augment(photos[index], another, rules, rng) for index in indices * math.ceil(MIN_BATCH / len(indices))]
         return Batch(views, [photos.split[index].image for index in dict.fromkeys(shown)])
 
     order = _shuffled_epochs(len(photos.split), settings.seed, first_step * settings.views_per_step)

@@ -15,7 +15,7 @@ from multibox_train.losses.targets import Targets
 from multibox_train.mixed_precision import prepare_bfloat16
 from multibox_train.models.network import Network
 from multibox_train.schedule import learning_rate_factor
-from multibox_train.settings import MIN_BATCH, Settings
+from multibox_train.settings import RESTART_ADVICE, Settings
 from multibox_train.team import Team
 
 WEIGHT_DECAY = 0.2
@@ -43,18 +43,24 @@ class Learner:
         self._optimiser = _adamw(network, rate, rate * (self._architecture.backbone_rate if trained else 1))
         self.averaged = copy.deepcopy(network).eval().requires_grad_(False)
         self._predict = team.sharing_gradients(_Predicting(network, prepare_bfloat16(network, team.device)))
-        self._state, self._averaged_state = (
-            [tensor for tensor in model.state_dict().values() if tensor.is_floating_point()]
-            for model in (network, self.averaged)
+        # The parameters themselves, and not aliases of their data, which a later `to` may swap.
+        self.tensors, averaged = (
+            model.state_dict(prefix=prefix, keep_vars=True)
+            for prefix, model in (("network.", network), ("averaged.", self.averaged))
         )
-        self.tensors = network.state_dict(prefix="network.") | self.averaged.state_dict(prefix="averaged.")
+        self._state, self._averaged_state = (
+            [tensor for tensor in tensors.values() if tensor.is_floating_point()]
+            for tensors in (self.tensors, averaged)
+        )
+        self.tensors |= averaged
         for name, weight in network.named_parameters():
             self.tensors |= {f"{kind}.{name}": value for kind, value in self._optimiser.state.get(weight, {}).items()}
 
+    @torch.no_grad()
     def restore(self, tensors: dict[str, Tensor], steps: int) -> None:
         shapes = ({name: tensor.shape for name, tensor in group.items()} for group in (tensors, self.tensors))
         if next(shapes) != next(shapes):
-            raise ModelError("The run's saved state does not fit its model. Start a new run, with --init.")
+            raise ModelError(f"The run's saved state does not fit its model. {RESTART_ADVICE}")
         self._steps = steps
         for name, tensor in self.tensors.items():
             tensor.copy_(tensors[name])
@@ -70,18 +76,18 @@ class Learner:
         losses.sum().backward()
         norm = nn.utils.clip_grad_norm_(self._weights, MAX_GRADIENT_NORM, foreach=True)
         self._optimiser.step()
-        torch._foreach_lerp_(self._averaged_state, self._state, 1 / (1 + AVERAGED_SHARE * self._steps))
+        with torch.no_grad():
+            torch._foreach_lerp_(self._averaged_state, self._state, 1 / (1 + AVERAGED_SHARE * self._steps))
         *values, gradient = torch.cat((losses.detach(), norm[None])).tolist()
         if not math.isfinite(sum(values) + gradient):
             raise ModelError(
                 f"At step {self._steps} the loss is {sum(values):g} and its gradient {gradient:g}, on a batch of "
-                f"{', '.join(map(str, batch.files))}. Look at them with multibox check, or try another --seed."
+                f"{', '.join(map(str, batch.files))}. Look at these with multibox check. {RESTART_ADVICE}"
             )
         return dict(zip(terms, values, strict=True))
 
     def _loss_terms(self, batch: Batch) -> dict[str, Tensor]:
-        # A lone photo goes in twice, which changes neither its statistics nor the loss, a mean.
-        pixels, boxes, classes = zip(*batch.views * math.ceil(MIN_BATCH / len(batch.views)), strict=True)
+        pixels, boxes, classes = zip(*batch.views, strict=True)
         offsets, logits = self._predict(torch.from_numpy(np.stack(pixels)).to(self._device))
         targets = Targets.padded(boxes, classes, self._device)
         return self._architecture.loss(offsets, logits, targets, self._priors, self.averaged.spec.variances)

@@ -1,5 +1,7 @@
 """How much memory is free, and how large a batch fits in it."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -11,7 +13,8 @@ from multibox_train.models.network import Network
 from multibox_train.settings import MIN_BATCH
 from multibox_train.team import Team
 
-CONTAINER_LIMITS = Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")
+OWN_GROUPS, GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+GROUP_FILES = {"": ("memory.max", "anon"), "memory": ("memory.limit_in_bytes", "total_rss")}  # versions 2 and 1
 CACHE_SHARE, STEP_SHARE = 0.25, 0.6
 MAX_CACHE_BYTES = 2 << 30
 COPIES_OF_WEIGHTS = 7  # gradients, two moments, the average, and a saved state while it is written
@@ -21,10 +24,21 @@ COPIES_IN_LOSS = 10  # arrays of priors by objects, and of priors by classes
 
 def free_host_bytes(team: Team) -> int:
     """This process's share of the machine's free memory or, in a container, of what is left of its limit."""
-    limits = [text for path in CONTAINER_LIMITS if path.exists() and (text := path.read_text().strip()).isdigit()]
-    used: int = psutil.Process().memory_info().rss
     available: int = psutil.virtual_memory().available
-    return max(0, min([available // team.local_size, *(int(limit) // team.local_size - used for limit in limits)]))
+    return max(0, min([available, *_room_in_control_groups()])) // team.local_size
+
+
+def _room_in_control_groups() -> Iterator[int]:
+    """What is left of each limit that Docker, Slurm or systemd has put on this process's group, or on one above it."""
+    for line in OWN_GROUPS.read_text().splitlines() if OWN_GROUPS.exists() else ():
+        _, controller, group = line.split(":", 2)
+        if controller not in GROUP_FILES:
+            continue
+        (limit_file, used_key), place = GROUP_FILES[controller], Path(group.lstrip("/"))
+        for folder in (GROUPS / controller / part for part in (place, *place.parents)):
+            with suppress(OSError, ValueError, KeyError):  # no such group in this namespace, or a limit of "max"
+                used = dict(row.split() for row in (folder / "memory.stat").read_text().splitlines())[used_key]
+                yield int((folder / limit_file).read_text()) - int(used)
 
 
 def cache_bytes(team: Team) -> int:

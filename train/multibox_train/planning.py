@@ -25,6 +25,7 @@ log = logging.getLogger("multibox")
 
 DEFAULT_MODEL = "ssd-fast"
 DEFAULT_STEPS = 6000  # however few photos there are
+MOSAIC_OBJECTS = 3  # a view may hold this many times a photo's objects
 DEFAULT_EPOCHS = 30, 1000  # the fewest and the most
 
 
@@ -72,15 +73,21 @@ def choose_settings(dataset: Dataset, options: Options, network: Network, team: 
 
 
 def _choose_spec(dataset: Dataset, options: Options, source: ModelSpec | None) -> ModelSpec:
-    """What the options leave open comes from `source`, the model to fine-tune, if it is of the same kind."""
+    """What the options leave open comes from `source`, the model to fine-tune; its size only to one of its kind."""
     model = options.get("model") or (source.architecture if source else DEFAULT_MODEL)
     size, backbone, letterbox = options.get("size"), options.get("backbone"), options.get("letterbox")
     parent = source if source and source.architecture == model else None
+    if source:
+        backbone, letterbox = (
+            backbone or source.backbone,
+            source.resize == "letterbox" if letterbox is None else letterbox,
+        )
     if parent:
-        size, backbone = size or (parent.width, parent.height), backbone or parent.backbone
-        letterbox = parent.resize == "letterbox" if letterbox is None else letterbox
+        size = size or (parent.width, parent.height)
     spec = architecture_named(model).make_spec(dataset.labels, size, backbone)
     spec = replace(spec, resize="letterbox" if letterbox else "stretch")
+    if source:
+        spec = replace(spec, mean=source.mean, std=source.std)
     if parent and (parent.backbone, parent.width, parent.height) == (spec.backbone, spec.width, spec.height):
         return replace(spec, priors=parent.priors)  # its offsets were learnt against these
     return fit_priors(spec, _object_sizes(dataset.train, spec))
@@ -98,7 +105,7 @@ def _object_sizes(split: Split, spec: ModelSpec) -> Floats:
 
 def _default_batch(split: Split, network: Network, team: Team) -> int:
     usual = min(architecture_named(network.spec.architecture).batch_size, len(split))
-    fitting = largest_batch(network, max(len(sample.labels) for sample in split), team)
+    fitting = largest_batch(network, MOSAIC_OBJECTS * max(len(sample.labels) for sample in split), team)
     if fitting < usual:
         log.warning("To fit the free memory, batches hold %d photos, not %d.", max(MIN_BATCH, fitting), usual)
     return max(MIN_BATCH, min(usual, fitting))

@@ -17,7 +17,7 @@ from multibox.errors import ModelError, OutputError
 from multibox.outputs import check_writable, remove_drafts, write_atomically
 from multibox.spec import ModelSpec, decode_versioned
 from multibox_train.journal import Journal, Row
-from multibox_train.settings import Settings
+from multibox_train.settings import RESTART_ADVICE, Settings
 
 SETTINGS_KEY, JOURNAL_KEY = "multibox.settings", "multibox.journal"
 
@@ -46,9 +46,11 @@ class RunFolder:
         return self.best.exists() and self.last.exists() and not self.state.exists()
 
     def check_unused(self) -> None:
-        if self.state.exists():
+        """A run that never saved a step, as after running out of memory, may be replaced."""
+        if self.state.exists() and self._read_notes()[2].steps:
             raise OutputError(f"{self.path} holds an unfinished run. Add --resume, or choose another --out.")
-        for path in (self.best, self.last, self.settings, self.history, self.curves, self.predictions):
+        settings = [] if self.state.exists() else [self.settings]
+        for path in (self.best, self.last, *settings, self.history, self.curves, self.predictions):
             check_writable(path)
             if path.exists():
                 raise OutputError(
@@ -72,23 +74,14 @@ class RunFolder:
     def write_state(self, state: RunState) -> None:
         parts = {SETTINGS_KEY: state.settings, JOURNAL_KEY: state.journal}
         metadata = state.spec.to_metadata() | {key: msgspec.json.encode(part).decode() for key, part in parts.items()}
-        tensors = {name: tensor.cpu().contiguous() for name, tensor in state.tensors.items()}
+        tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in state.tensors.items()}
         write_atomically(self.state, safetensors.torch.save(tensors, metadata))
-        if not self.settings.exists():
+        if not state.journal.steps or not self.settings.exists():
             write_atomically(self.settings, msgspec.json.format(msgspec.json.encode(state.settings)) + b"\n")
 
     def read_state(self) -> RunState:
-        try:
-            with safetensors.safe_open(self.state, "pt") as stored:
-                metadata = stored.metadata() or {}
-            settings = decode_versioned(metadata[SETTINGS_KEY], Settings, self.state)
-            journal = msgspec.json.decode(metadata[JOURNAL_KEY], type=Journal)
-            tensors = safetensors.torch.load(self.state.read_bytes())  # not mapped, as the file will be replaced
-        except (SafetensorError, OSError, KeyError, msgspec.DecodeError) as error:
-            raise ModelError(
-                f"{self.state} is damaged ({error}). Start a new run, with --init {self.last} if that is there."
-            ) from error
-        return RunState(settings, ModelSpec.from_metadata(metadata, self.state), journal, tensors)
+        notes = self._read_notes()
+        return RunState(*notes, safetensors.torch.load(self.state.read_bytes()))  # not mapped, as it will be replaced
 
     def write_history(self, rows: list[Row]) -> None:
         text = io.StringIO()
@@ -96,3 +89,13 @@ class RunFolder:
         table.writeheader()
         table.writerows(rows)
         write_atomically(self.history, text.getvalue().encode())
+
+    def _read_notes(self) -> tuple[Settings, ModelSpec, Journal]:
+        try:
+            with safetensors.safe_open(self.state, "pt") as stored:
+                metadata = stored.metadata() or {}
+            settings = decode_versioned(metadata[SETTINGS_KEY], Settings, self.state)
+            journal = msgspec.json.decode(metadata[JOURNAL_KEY], type=Journal)
+        except (SafetensorError, OSError, KeyError, msgspec.DecodeError) as error:
+            raise ModelError(f"{self.state} is damaged ({error}). {RESTART_ADVICE}") from error
+        return settings, ModelSpec.from_metadata(metadata, self.state), journal

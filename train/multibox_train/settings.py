@@ -12,6 +12,7 @@ from multibox.spec import FORMAT_VERSION
 from multibox_train.data import Dataset
 
 MIN_BATCH = 2  # batch normalisation of a 1x1 map needs two values
+RESTART_ADVICE = "Start a new run in another --out; --init with this one's last.safetensors keeps what it has learnt."
 
 
 class Options(TypedDict, total=False):

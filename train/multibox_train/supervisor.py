@@ -21,7 +21,7 @@ from multibox_train.torch_backend import TorchBackend
 log = logging.getLogger("multibox")
 
 SAVE_EVERY = 300  # seconds, where an epoch takes longer
-MAX_SAVING_SHARE = 0.03  # an epoch of a few photos can take less time than saving it
+MAX_SAVING_SHARE = 0.1  # an epoch of a few photos can take less time than saving it
 DRAW_EVERY = 120  # seconds
 FINISHING_SECONDS = 1.0  # the curves and the predictions
 FEW_STEPS = 50
@@ -30,22 +30,23 @@ FEW_STEPS = 50
 class Supervisor:
     """`started` is the `perf_counter` reading from which this part of the run counts."""
 
+    _schedule: StepSchedule | TimeSchedule
+
     def __init__(
         self, folder: RunFolder, settings: Settings, journal: Journal, learner: Learner, val: Split, started: float
     ) -> None:
         self._folder, self._settings, self._journal, self._learner = folder, settings, journal, learner
-        self._origin, self._spec = started - journal.seconds, learner.averaged.spec
+        self._origin, self._spec, self._val = started - journal.seconds, learner.averaged.spec, val
         self._backend = TorchBackend(learner.averaged)
-        self._schedule, self._val = self._plan(val)
         self._saved_at = self._drawn_at = perf_counter()
         self._saving_seconds = 0.0
-        if journal.steps:  # it may have been killed between its state and its checkpoints
-            self._write_results()
 
-    def status(self) -> Status:
-        journal = self._journal
-        accuracies = journal.last, journal.best, journal.just_validated is not None
-        return Status(self._backend.device, journal.progress, self._epoch(), journal.loss, *accuracies)
+    def start(self) -> Status:
+        """Saving now records a new run's settings, and rewrites the checkpoints that a kill may have cut off."""
+        self._schedule, self._val = self._plan(self._val)
+        self.save()
+        self._schedule.paused(validated=False)
+        return self._status()
 
     def after_step(self, losses: Row) -> Status:
         journal, epoch = self._journal, int(self._epoch())
@@ -61,9 +62,16 @@ class Supervisor:
         if validating or epoch_ended:
             journal.add_row(self._epoch())
         if validating or unsaved > SAVE_EVERY or (epoch_ended and MAX_SAVING_SHARE * unsaved > self._saving_seconds):
-            self._save()
+            self.save()
             self._schedule.paused(validated=validating)
-        return self.status()
+        return self._status()
+
+    def save(self) -> None:
+        start = perf_counter()
+        self._folder.write_state(RunState(self._settings, self._spec, self._journal, self._learner.tensors))
+        self._saving_seconds = perf_counter() - start
+        self._write_results()
+        self._saved_at = perf_counter()
 
     def finish(self) -> None:
         if self._settings.seconds is not None and self._journal.steps < FEW_STEPS:
@@ -72,6 +80,11 @@ class Supervisor:
         best = load_checkpoint(self._folder.best).to(self._learner.averaged.mean.device)
         write_predictions(TorchBackend(best), self._val, self._folder.predictions)
         self._folder.state.unlink()
+
+    def _status(self) -> Status:
+        journal = self._journal
+        accuracies = journal.last, journal.best, journal.just_validated is not None
+        return Status(self._backend.device, journal.progress, self._epoch(), journal.loss, *accuracies)
 
     def _epoch(self) -> float:
         return self._journal.steps * self._settings.views_per_step / self._settings.train_photos
@@ -88,13 +101,6 @@ class Supervisor:
         schedule, journal.val_photos = fit_to_deadline(deadline, val, partial(evaluate, self._backend))
         journal.validation_seconds = schedule.validation_cost
         return schedule, validation_part(val, journal.val_photos)
-
-    def _save(self) -> None:
-        start = perf_counter()
-        self._folder.write_state(RunState(self._settings, self._spec, self._journal, self._learner.tensors))
-        self._saving_seconds = perf_counter() - start
-        self._write_results()
-        self._saved_at = perf_counter()
 
     def _write_results(self) -> None:
         journal, network = self._journal, self._learner.averaged

@@ -73,7 +73,5 @@ def joining_team(device: str | None) -> Iterator[Team]:
         yield Team(torch_device(device))
         return
     team = _LaunchedTeam(device)
-    try:
-        yield team
-    finally:
-        team.accelerator.end_training()
+    yield team
+    team.accelerator.end_training()  # not after an error: it would wait for the others, which wait for this one

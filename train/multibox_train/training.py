@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING
@@ -10,20 +11,21 @@ from typing import TYPE_CHECKING
 import torch
 
 from multibox.devices import cpu_count, thread_count
-from multibox.errors import OptionError
+from multibox.errors import DataError, OptionError
 from multibox.outputs import StrPath
 from multibox_train.architectures import architecture_named
 from multibox_train.batches import TrainingPhotos, stream_batches
 from multibox_train.checkpoints import load_checkpoint
 from multibox_train.data import Dataset
 from multibox_train.evaluation import check_labels, evaluate
+from multibox_train.interruption import deferring_stop
 from multibox_train.journal import Journal, Status
 from multibox_train.learner import Learner
 from multibox_train.memory import cache_bytes
 from multibox_train.planning import choose_settings, starting_network
 from multibox_train.reports.charts import require_matplotlib
 from multibox_train.run_folder import RunFolder, RunState
-from multibox_train.settings import Options, Settings, check_options, check_resumable
+from multibox_train.settings import Options, Settings, check_options, check_resumable, data_digest
 from multibox_train.supervisor import Supervisor
 from multibox_train.team import Team, joining_team
 from multibox_train.torch_backend import TorchBackend, describe, explaining_out_of_memory
@@ -72,7 +74,7 @@ def train(
         else:
             team.from_leader(folder.check_unused)
             if resume:
-                log.warning("%s holds nothing to resume, so the run starts from the beginning.", out)
+                log.warning("%s holds nothing to resume, so a new run starts, with the options given.", out)
             settings, journal, learner = _begin(dataset, options, team)
             team.from_leader(lambda: stack.enter_context(folder.claimed()))
             team.from_leader(folder.check_unused)  # another run may have come and gone during a download
@@ -81,22 +83,26 @@ def train(
         if workers is None:  # on a CPU, the step has every core
             workers = min(GPU_WORKERS, cpu_count() // team.local_size) if team.device.type == "cuda" else 0
         batches = stack.enter_context(closing(stream_batches(photos, settings, journal.steps, team.rank, workers)))
-        supervisors: list[Supervisor] = []  # only the leader has one
-        team.from_leader(
-            lambda: supervisors.append(Supervisor(folder, settings, journal, learner, dataset.val, started))
-        )
-        status = team.from_leader(lambda: supervisors[0].status())
-        while status.progress < 1:
-            losses = learner.step(next(batches), status.progress)
-            status = team.from_leader(lambda: supervisors[0].after_step(losses))  # noqa: B023 (called at once)
-            report(status)
-        team.from_leader(lambda: supervisors[0].finish())
+        supervisor = Supervisor(folder, settings, journal, learner, dataset.val, started)
+        status = team.from_leader(supervisor.start)
+        with deferring_stop() as stopping:
+            while status.progress < 1:
+                status = team.from_leader(partial(supervisor.after_step, learner.step(next(batches), status.progress)))
+                report(status)
+                if team.from_leader(stopping.is_set):
+                    team.from_leader(supervisor.save)
+                    break
+        if status.progress < 1:  # the signal went to another process, or to a handler that raises nothing
+            raise KeyboardInterrupt
+        team.from_leader(supervisor.finish)
         return status
 
 
 def _begin(dataset: Dataset, options: Options, team: Team) -> tuple[Settings, Journal, Learner]:
     network = starting_network(dataset, options)
     settings = team.from_leader(lambda: choose_settings(dataset, options, network, team))
+    if team.rank and data_digest(dataset) != settings.data_digest:
+        raise DataError(f"Process {team.rank} has other photos or labels than process 0. Give every machine the same.")
     return settings, Journal(), Learner(network, settings, team)
 
 

@@ -70,7 +70,7 @@ def train(data: Path, out: Path, val: Path | None, images: Path | None, **option
         with _Display() as display:
             final = run(dataset, out, started=started, report=display.show, **options)
     except KeyboardInterrupt:
-        log.warning("Stopped. To go on from the last saved epoch, give the same command with --resume.")
+        log.warning("Stopped. To go on, give the same command with --resume.")
         raise
     for name, accuracy in (("best", final.best), ("last", final.last)):
         if accuracy:

@@ -43,7 +43,7 @@ def match_by_centre(targets: Targets, priors: Tensor) -> Tensor:
 
 def _ignored_cells(targets: Targets, priors: Tensor) -> Tensor:
     centres = _holds_centre(targets.ignored, priors) & (area(targets.ignored) > 0)[..., None]
-    return centres.any(dim=1) | targets.on_ignored(corners(priors, torch))
+    return centres.any(dim=1) | targets.in_crowd(corners(priors, torch))
 
 
 def _holds_centre(boxes: Tensor, priors: Tensor) -> Tensor:

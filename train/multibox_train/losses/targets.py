@@ -69,12 +69,16 @@ class Targets(NamedTuple):
 
         Those that overlap an ignored box by half, or as well as any does, and those that lie half inside a crowd.
         """
+        overlaps = iou(self.ignored[:, :, None], boxes.unsqueeze(-3), torch)
+        needed = (TIE * overlaps.amax(dim=2, keepdim=True)).clamp(max=IGNORED_OVERLAP)
+        return ((overlaps > 0) & (overlaps >= needed)).any(dim=1) | self.in_crowd(boxes)
+
+    def in_crowd(self, boxes: Tensor) -> Tensor:
+        """Which of `boxes`, [P,4] or [B,P,4], lie half inside a crowd: [B,P]."""
         boxes = boxes.unsqueeze(-3)
         overlaps = iou(self.ignored[:, :, None], boxes, torch)
-        needed = (TIE * overlaps.amax(dim=2, keepdim=True)).clamp(max=IGNORED_OVERLAP)
         shared = overlaps / (1 + overlaps) * (area(self.ignored)[..., None] + area(boxes))
-        in_crowd = self.crowd[..., None] & (shared >= IGNORED_OVERLAP * area(boxes))
-        return ((overlaps > 0) & ((overlaps >= needed) | in_crowd)).any(dim=1)
+        return (self.crowd[..., None] & (overlaps > 0) & (shared >= IGNORED_OVERLAP * area(boxes))).any(dim=1)
 
 
 def _pad(images: Sequence[tuple[Floats, Indices]], filler: tuple[int, ...], least: int) -> tuple[Any, Any]:
