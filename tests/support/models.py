@@ -67,3 +67,10 @@ class ScriptedBackend:
 
     def close(self):
         self.closed = True
+
+
+def box_width(name):
+    """How many outputs a prior's box has in this architecture's loss."""
+    from multibox_train.edge_bins import BINS
+
+    return 4 * BINS if name == "ssd-fast" else 4

@@ -40,7 +40,16 @@ def offline(monkeypatch):
     hub.assert_not_called()
 
 
-@pytest.mark.parametrize(("name", "digest"), [("ssd-fast", "c8d3155224ca088a"), ("ssd300", "06ac2691c5c0dce6")])
+@pytest.mark.parametrize(
+    ("name", "digest"),
+    [
+        ("ssd-fast", "a535811867ba2f75"),
+        ("ssd300", "06ac2691c5c0dce6"),
+        ("ssd512", "340044b1d71600d0"),
+        ("ssdlite", "c22adb94a7a8edba"),
+        ("grid", "f1b9563f7dbfef48"),
+    ],
+)
 def test_released_checkpoints_keep_their_keys_and_shapes(name, digest):
     tensors = sorted((key, tuple(tensor.shape)) for key, tensor in build(name).state_dict().items())
     assert hashlib.sha256(repr(tensors).encode()).hexdigest().startswith(digest)

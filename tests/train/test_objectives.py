@@ -3,13 +3,14 @@ import pytest
 import torch
 from torchvision.ops import generalized_box_iou_loss
 
-from multibox.boxes import corners, encode
+from multibox.boxes import corners
 from multibox.priors import make_priors
 from multibox_train.architectures import ARCHITECTURES
-from multibox_train.augmentation import Example, ViewRules, render
+from multibox_train.augmentation import FOCUSED_SHARE, Example, ViewRules, onto_object, render
 from multibox_train.losses.aligned import aligned_loss, match_by_alignment
 from multibox_train.losses.generalized_iou import generalized_iou_loss
 from multibox_train.losses.targets import Targets
+from support.models import box_width
 
 PRIORS = torch.from_numpy(make_priors(ARCHITECTURES["ssd-fast"].make_spec(("a", "b"), None)))
 
@@ -27,7 +28,7 @@ def targets(*images):
 @pytest.mark.parametrize("spread", [1, 300])
 def test_losses_and_gradients_are_finite(name, images, spread):
     torch.manual_seed(0)
-    offsets, logits = ((spread * torch.randn(2, len(PRIORS), width)).requires_grad_() for width in (4, 3))
+    offsets, logits = ((spread * torch.randn(2, len(PRIORS), width)).requires_grad_() for width in (box_width(name), 3))
     loss = sum(ARCHITECTURES[name].loss(offsets, logits, targets(*images), PRIORS, (0.1, 0.2)).values())
     loss.backward()
     assert all(tensor.isfinite().all() for tensor in (loss, offsets.grad, logits.grad))
@@ -35,7 +36,7 @@ def test_losses_and_gradients_are_finite(name, images, spread):
 
 def test_a_photo_with_no_objects_pushes_every_score_down():
     logits = torch.zeros(1, len(PRIORS), 2, requires_grad=True)
-    aligned_loss(torch.zeros(1, len(PRIORS), 4), logits, targets([]), PRIORS, (0.1, 0.2))["class"].backward()
+    aligned_loss(torch.zeros(1, len(PRIORS), 64), logits, targets([]), PRIORS, (0.1, 0.2))["class"].backward()
     assert (logits.grad > 0).all()
 
 
@@ -53,8 +54,10 @@ def test_each_object_takes_six_priors_that_lie_on_it():
 
 def test_perfect_boxes_have_no_box_loss():
     wanted = targets([[20, 30, 90, 140]])
-    offsets = encode(wanted.boxes, PRIORS[None], (0.1, 0.2), torch)
-    assert aligned_loss(offsets, torch.zeros(1, len(PRIORS), 2), wanted, PRIORS, (0.1, 0.2))["box"] < 1e-4
+    box, centres = wanted.boxes[0, 0], PRIORS[:, :2]
+    place = torch.cat((centres - box[:2], box[2:] - centres), dim=1) / PRIORS[:, 2:3] * 8 + 1
+    edges = (1 - (place[..., None] - torch.arange(16)).abs()).clamp(min=1e-12).log().view(1, -1, 64)
+    assert aligned_loss(edges, torch.zeros(1, len(PRIORS), 2), wanted, PRIORS, (0.1, 0.2))["box"] < 1e-4
 
 
 def test_generalized_iou_equals_torchvision():
@@ -88,3 +91,13 @@ def test_a_whole_view_is_the_resize_that_deployment_uses():
     for flip in (False, True):
         view = render(photo, photo.window, (64, 48), flip).pixels[:, :: -1 if flip else 1]
         assert np.abs(view.astype(int) - cv2.resize(photo.pixels, (64, 48))).mean() < 1
+
+
+def test_most_windows_are_moved_to_hold_an_object_whole():
+    box, rng = np.array([[150, 10, 190, 70]], np.float32), np.random.default_rng(0)
+    photo = Example(np.zeros((150, 200, 3), np.uint8), box, np.array([0]))
+    windows = np.array([onto_object(np.array([0, 90, 50, 140], np.float32), photo, rng) for _ in range(200)])
+    holding = (windows[:, :2] <= box[:, :2]).all(axis=1) & (windows[:, 2:] >= box[:, 2:]).all(axis=1)
+    assert holding.mean() == pytest.approx(FOCUSED_SHARE, abs=0.1)
+    assert (windows > -1e-3).all()
+    assert (windows[:, 2:] < (200.001, 150.001)).all()

@@ -83,7 +83,9 @@ def test_a_run_keeps_its_settings_history_and_pictures(few, tmp_path):
     ]
     rows = history(tmp_path)
     assert (rows[-1]["step"], rows[-1]["ap"]) == (13, round(final.last.ap, 5))
-    assert all(row["loss"] == pytest.approx(row["loss_box"] + row["loss_class"], abs=1e-4) for row in rows)
+    assert all(
+        row["loss"] == pytest.approx(row["loss_box"] + row["loss_edge"] + row["loss_class"], abs=1e-4) for row in rows
+    )
     assert all(read_rgb(tmp_path / name).std() > 5 for name in ("curves.png", "predictions.jpg"))
 
 

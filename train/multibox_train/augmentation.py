@@ -14,6 +14,7 @@ from multibox.preprocess import LETTERBOX_GREY
 MIN_OVERLAPS = (None, 0.0, 0.1, 0.3, 0.5, 0.7, 0.9)  # None keeps the whole picture
 CROP_TRIALS = 50
 MIN_VISIBLE_SHARE = 0.3
+FOCUSED_SHARE = 0.8
 MIN_BOX_SIDE = 2  # input pixels
 
 
@@ -74,6 +75,7 @@ def mosaic(examples: Sequence[Example], rules: ViewRules, rng: Generator) -> Exa
 
 
 def _varied_view(example: Example, window: Floats, rules: ViewRules, rng: Generator) -> Example:
+    window = onto_object(window, example, rng)
     inside = np.clip(example.boxes, np.tile(window[:2], 2), np.tile(window[2:], 2))
     kept = example.keeping((area(inside) >= MIN_VISIBLE_SHARE * area(example.boxes)) | (example.classes < 0))
     view = render(kept, window, rules.size, flip=rules.flip and rng.random() < 0.5)
@@ -121,6 +123,19 @@ def jitter(window: Floats, rng: Generator) -> Floats:
     sides = window[2:] * np.exp(rng.uniform(-0.65, 0.6) + rng.uniform(-0.18, 0.18, 2))
     shift = np.tile(window[2:] * rng.uniform(-0.08, 0.08, 2), 2).astype(np.float32)
     return _somewhere(window, sides, rng.random(2)) + shift
+
+
+def onto_object(window: Floats, example: Example, rng: Generator) -> Floats:
+    """Most of the time, move the window and widen it up to twice, to hold one object whole. A cut one teaches less."""
+    objects = example.boxes[example.classes >= 0]
+    if not len(objects) or rng.random() >= FOCUSED_SHARE:
+        return window
+    box, sides = objects[rng.integers(len(objects))], window[2:] - window[:2]
+    sides = sides * np.clip(((box[2:] - box[:2]) / sides).max() * rng.uniform(1.05, 1.4), 1, 2)
+    slack = example.window[2:] - sides
+    first, last = np.maximum(box[2:] - sides, np.minimum(slack, 0)), np.minimum(box[:2], np.maximum(slack, 0))
+    start = first + (last - first) * rng.random(2)
+    return np.concatenate((start, start + sides)).astype(np.float32)
 
 
 def render(example: Example, window: Floats, size: tuple[int, int], flip: bool) -> Example:

@@ -32,7 +32,7 @@ def load_checkpoint(path: StrPath) -> Network:
     try:
         with torch.random.fork_rng(devices=[]):  # loading must not move the caller's random numbers
             network = architecture.network(spec, False)
-        network.load_state_dict(safetensors.torch.load_file(path))
+        network.load_weights(safetensors.torch.load_file(path))
     except (RuntimeError, ValueError) as error:
         reason = " ".join(str(error).split())[:300]
         raise ModelError(f"The weights in {path} do not fit its spec ({reason}). Write it again.") from error

@@ -88,13 +88,13 @@ class Learner:
 
     def _loss_terms(self, batch: Batch) -> dict[str, Tensor]:
         pixels, boxes, classes = zip(*batch.views, strict=True)
-        offsets, logits = self._predict(torch.from_numpy(np.stack(pixels)).to(self._device))
+        predicted, logits = self._predict(torch.from_numpy(np.stack(pixels)).to(self._device))
         targets = Targets.padded(boxes, classes, self._device)
-        return self._architecture.loss(offsets, logits, targets, self._priors, self.averaged.spec.variances)
+        return self._architecture.loss(predicted, logits, targets, self._priors, self.averaged.spec.variances)
 
 
 class _Predicting(nn.Module):
-    """A network's offsets and logits as a `forward`, which is where distributed training hooks in."""
+    """A network's boxes and logits as a `forward`, which is where distributed training hooks in."""
 
     def __init__(self, network: Network, bfloat16: bool) -> None:
         super().__init__()
@@ -102,8 +102,8 @@ class _Predicting(nn.Module):
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         with torch.autocast(images.device.type, torch.bfloat16, enabled=self._bfloat16):
-            offsets, logits = self.network.predict(self.network.normalise(images))
-        return offsets.float(), logits.float()
+            predicted, logits = self.network.predict(self.network.normalise(images))
+        return predicted.float(), logits.float()
 
 
 def _adamw(network: Network, rate: float, backbone_rate: float) -> torch.optim.AdamW:

@@ -5,26 +5,29 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from multibox.boxes import corners, decode, iou
+from multibox_train.edge_bins import box_matrix, distribution_loss, edges_to_offsets
 from multibox_train.losses.generalized_iou import generalized_iou_loss
 from multibox_train.losses.targets import Targets
 
 PRIORS_PER_OBJECT = 6  # more gives no better AP, and leaves NMS more duplicates to remove
-BOX_WEIGHT = 2.0
+BOX_WEIGHT, EDGE_WEIGHT = 2.0, 0.25
 
 
 def aligned_loss(
-    offsets: Tensor, logits: Tensor, targets: Targets, priors: Tensor, variances: tuple[float, float]
+    edges: Tensor, logits: Tensor, targets: Targets, priors: Tensor, variances: tuple[float, float]
 ) -> dict[str, Tensor]:
-    """From offsets [B,P,4] and logits [B,P,C]. Every prior counts, so photos with no objects teach too."""
-    boxes = decode(offsets, priors, variances, torch)
+    """From edges [B,P,4*BINS] and logits [B,P,C]. Every prior counts, so photos with no objects teach too."""
+    matrix = box_matrix().to(edges.device, non_blocking=True)
+    boxes = decode(edges_to_offsets(edges, matrix, variances), priors, variances, torch)
     matched = targets.for_priors(match_by_alignment(boxes.detach(), logits.detach().sigmoid(), targets, priors))
     quality = iou(boxes.detach(), matched.boxes, torch) * matched.positive
     wanted = torch.zeros_like(logits).scatter_(2, matched.classes.clamp(min=0)[..., None], quality[..., None])
     total = quality.sum().clamp(min=PRIORS_PER_OBJECT)
     box_loss = (generalized_iou_loss(boxes, matched.boxes) * quality).sum()
+    edge_loss = (distribution_loss(edges, matched.boxes, priors) * quality).sum()
     counted = matched.positive | ~targets.on_ignored(boxes.detach())
     class_loss = (quality_focal_loss(logits, wanted).sum(dim=-1) * counted).sum()
-    return {"box": BOX_WEIGHT * box_loss / total, "class": class_loss / total}
+    return {"box": BOX_WEIGHT * box_loss / total, "edge": EDGE_WEIGHT * edge_loss / total, "class": class_loss / total}
 
 
 def match_by_alignment(boxes: Tensor, scores: Tensor, targets: Targets, priors: Tensor) -> Tensor:

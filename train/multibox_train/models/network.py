@@ -1,6 +1,6 @@
 """What every network has in common: its input, its normalisation and its outputs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -35,16 +35,22 @@ class Network(nn.Module):
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """uint8 RGB [B,H,W,3] to offsets [B,P,4] and foreground scores [B,P,C]."""
-        offsets, logits = self.predict(self.normalise(images))
-        return offsets, self.activate(logits.float())
+        boxes, logits = self.predict(self.normalise(images))
+        return self.as_offsets(boxes), self.activate(logits.float())
 
     def normalise(self, images: Tensor) -> Tensor:
         # The cast comes first: TensorRT cannot transpose uint8.
         return (images.type_as(self.mean).permute(0, 3, 1, 2) - self.mean) * self.gain
 
     def predict(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """Normalised [B,3,H,W] to offsets [B,P,4] and logits."""
+        """Normalised [B,3,H,W] to what the loss takes: each prior's box, by default as offsets [B,P,4], and logits."""
         raise NotImplementedError
+
+    def as_offsets(self, boxes: Tensor) -> Tensor:
+        return boxes
+
+    def load_weights(self, weights: Mapping[str, Tensor]) -> None:
+        self.load_state_dict(weights)
 
     def activate(self, logits: Tensor) -> Tensor:
         raise NotImplementedError
