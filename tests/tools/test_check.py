@@ -90,3 +90,9 @@ def test_check_needs_no_torch(data):
     program = "import sys; sys.modules['torch'] = None; from multibox_tools.cli import main; main()"
     result = subprocess.run([sys.executable, "-c", program, "check", data, "--json"], capture_output=True, check=True)
     assert json.loads(result.stdout)["boxes"] == 4
+
+
+def test_the_sheet_never_becomes_a_yolo_background_photo(cli, tmp_path):
+    write(tmp_path, {"a.jpg": PHOTO, "a.txt": "0 0.5 0.5 0.2 0.2"})
+    assert "another folder" in cli("check", tmp_path, "--out", tmp_path / "sheet.jpg").stderr
+    assert not (tmp_path / "sheet.jpg").exists()

@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from itertools import product
 
 import numpy as np
 import pytest
@@ -412,3 +413,106 @@ def test_real_data_is_as_its_notes_say(real_data, name, counts, kinds):
     assert {key: getattr(report.total, key) for key in counts} == counts
     assert Counter(problem.kind.name for problem in report.problems) == kinds
     assert not report.refusals
+
+
+@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("out", ["run", "images", "."])
+def test_runs_and_reports_inside_the_data_set_are_not_data(tmp_path, name, out):
+    before = check_dataset(write(tmp_path, PHOTOS | FORMATS[name]))
+    pictures = photos("predictions.jpg", "curves.png", "worst-images.jpg", "confusion-matrix.png")
+    write(tmp_path / out, pictures | {"settings.json": {"seed": 0}, "history.csv": "epoch,ap\n1,0.5\n"})
+    after = check_dataset(tmp_path)
+    assert (contents(after.samples), after.problems) == (EXPECTED, before.problems)
+
+
+def test_a_photo_may_have_the_name_of_a_runs_picture(tmp_path):
+    files = {"predictions.jpg": PHOTO, "predictions.xml": voc(*OBJECTS)}
+    assert names(load_evaluation_split(write(tmp_path, files))) == ["predictions"]
+
+
+def test_cvats_rotation_attribute_turns_coco_and_voc_boxes(tmp_path):
+    def as_coco(rotation, outline):
+        item = {"image_id": 1, "category_id": 1, "bbox": [60, 40, 60, 20], "segmentation": outline}
+        lists = {"images": [{"id": 1, "file_name": "a.jpg"}], "categories": [{"id": 1, "name": "cat"}]}
+        return {"a.json": lists | {"annotations": [item | {"attributes": {"rotation": rotation}}]}}
+
+    def as_voc(rotation):
+        attribute = f"<attributes><attribute><name>rotation</name><value>{rotation}</value></attribute></attributes>"
+        return {"a.xml": voc(("cat", 60, 40, 120, 60)).replace("</object>", f"{attribute}</object>")}
+
+    for index, files in enumerate((as_coco(90.0, []), as_voc(90.0))):
+        assert boxes_of_a(tmp_path / f"turned{index}", files) == [[80, 20, 100, 80]]
+    for index, files in enumerate((as_coco(90.0, [[60, 40, 120, 40, 90, 60]]), as_coco("left", []), as_voc("left"))):
+        assert boxes_of_a(tmp_path / f"kept{index}", files) == [[60, 40, 120, 60]]
+
+
+@pytest.mark.parametrize("training", ["train", "trainval"])
+def test_voc_years_are_joined_and_each_list_names_its_own_files(tmp_path, training):
+    files = {"2007/ImageSets/Main/train.txt": "a", "2007/ImageSets/Main/val.txt": "b"}
+    files |= {f"2012/ImageSets/Main/{training}.txt": "b", "2012/ImageSets/Main/val.txt": "a"}
+    for year, name in product((2007, 2012), "ab"):
+        files |= {f"{year}/Annotations/{name}.xml": voc(*OBJECTS), f"{year}/JPEGImages/{name}.jpg": PHOTO}
+    dataset = load_dataset(write(tmp_path, files))
+    found = [[one.image.parts[-3] + one.image.stem for one in split] for split in (dataset.train, dataset.val)]
+    assert found == [["2007a", "2012b"], ["2007b", "2012a"]]
+
+
+def test_the_jetson_downloaders_subset_replaces_the_whole_table(tmp_path):
+    header, row = "ImageID,LabelName,XMin,XMax,YMin,YMax", "/m/01yrx,0.1,0.5,0.1,0.5"
+    files = photos("train/a.jpg", "validation/b.jpg")
+    for split, name in (("train", "a"), ("validation", "b")):
+        files[f"{split}-annotations-bbox.csv"] = f"{header}\n{name},{row}\nelse,{row}\n"
+        files[f"sub-{split}-annotations-bbox.csv"] = f"{header},id,ClassName\n{name},{row},/m/01yrx,Cat\n"
+    dataset = load_dataset(write(tmp_path, files))
+    assert (names(dataset.train), names(dataset.val), dataset.labels) == (["a"], ["b"], ("Cat",))
+
+
+@pytest.mark.parametrize(("listed", "expected"), [({}, "a.jpg"), ({"val.txt": "a.png"}, "a.png")])
+def test_a_yolo_photo_in_two_file_types_is_no_background(tmp_path, listed, expected):
+    files = photos("a.jpg", "a.png") | {"a.txt": "0 0.5 0.5 0.2 0.2", "classes.txt": "cat"} | listed
+    assert contents(load_evaluation_split(write(tmp_path, files))) == [(expected, [[80, 40, 120, 60]], ("cat",))]
+
+
+@pytest.mark.parametrize(("originals", "shared"), [(20, set()), (1, {"0_jpg"})])
+def test_roboflows_versions_of_a_photo_are_held_out_together(tmp_path, originals, shared):
+    files = [f"{index % originals}_jpg.rf.{index:032x}.jpg" for index in range(60)]
+    table = HEADER + "".join(f"{name},200,100,cat,1,2,30,40\n" for name in files)
+    dataset = load_dataset(write(tmp_path / "train", photos(*files) | {"_annotations.csv": table}).parent)
+    train, val = ({name.partition(".")[0] for name in names(split)} for split in (dataset.train, dataset.val))
+    assert (len(dataset.val), train & val) == (12, shared)
+
+
+@pytest.mark.parametrize("name", [name for name in FORMATS if name not in ("ultralytics", "darknet")])
+def test_the_photos_folders_split_labels_that_name_no_split(tmp_path, name):
+    report = check_dataset(write(tmp_path, FORMATS[name] | photos("images/train/a.jpg", "images/val/b.jpg")))
+    assert {split: counts.boxes for split, counts in report.splits.items()} == {"train": 2, "val": 0}
+
+
+def test_a_named_label_file_is_not_split_by_its_photos_folders(tmp_path):
+    write(tmp_path, {"mine.csv": CSV} | photos("train/a.jpg", "val/b.jpg"))
+    assert contents(load_evaluation_split(tmp_path / "mine.csv")) == EXPECTED
+
+
+def test_roboflows_parent_paths_never_reach_another_data_set(tmp_path):
+    files = {"mine/data.yaml": f"train: ../train/images\nval: ../valid/images\n{NAMES}"}
+    for folder, name in (("mine/train", "a"), ("mine/train", "b"), ("valid", "other")):
+        files |= {f"{folder}/images/{name}.jpg": PHOTO, f"{folder}/labels/{name}.txt": "0 0.5 0.5 0.2 0.2"}
+    dataset = load_dataset(write(tmp_path, files) / "mine")
+    assert sorted(names(dataset.train + dataset.val)) == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    "others",
+    [{"images/x/b.xml": voc(*OBJECTS)}, {"labels/1234abcd-b.txt": "0 0.5 0.5 0.2 0.2", "images/y/b.jpg": PHOTO}],
+)
+def test_a_yolo_photo_that_seems_to_have_other_labels_is_no_background(tmp_path, others):
+    write(tmp_path, others | {"labels/a.txt": "0 0.5 0.5 0.2 0.2", "data.yaml": NAMES})
+    write(tmp_path, photos("images/x/a.jpg", "images/x/b.jpg", "images/x/c.jpg"))
+    assert names(load_evaluation_split(tmp_path / "data.yaml", tmp_path / "images")) == ["a", "c"]
+
+
+def test_photos_that_voc_files_name_with_an_upload_prefix_count_as_labelled(tmp_path):
+    report = check_dataset(
+        write(tmp_path, {"a.jpg": PHOTO, "1234abcd-a.xml": voc(*OBJECTS, filename="1234abcd-a.jpg")})
+    )
+    assert (report.total.boxes, report.problems) == (2, [])

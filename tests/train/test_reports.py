@@ -11,11 +11,12 @@ from matplotlib.text import Text
 from multibox import DataError, MissingExtraError, OutputError
 from multibox.drawing import class_colour
 from multibox.images import write_image
+from multibox_train.data.own_files import REPORT_FILES
 from multibox_train.evaluation import evaluate_fully
 from multibox_train.metrics.coco import CocoScorer
 from multibox_train.metrics.tables import Tables
 from multibox_train.reports.charts import fonts_for
-from multibox_train.reports.evaluation import FILES, write_report
+from multibox_train.reports.evaluation import write_report
 from multibox_train.reports.run import write_curves, write_predictions
 from multibox_train.reports.sheet import LINE_HEIGHT, MARGIN, PHOTO_WIDTH, RED, WHITE, Tile, contact_sheet
 from support.models import ScriptedBackend, make_spec
@@ -165,5 +166,5 @@ def test_a_second_report_replaces_the_first(photo, tmp_path):
     backend, split = ScriptedBackend(make_spec()), [labelled(("class 0", cell(0)), image=photo)]
     for copies in (1, 2):
         evaluate_fully(backend, split * copies, tmp_path / "report")
-    assert sorted(path.name for path in (tmp_path / "report").iterdir()) == sorted(FILES)
+    assert sorted(path.name for path in (tmp_path / "report").iterdir()) == sorted(REPORT_FILES)
     assert read_csv(tmp_path / "report" / "confusion-matrix.csv")[1] == ["class 0", "0", "0", "0", "2"]

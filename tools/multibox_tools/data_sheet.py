@@ -20,6 +20,8 @@ def write_data_sheet(report: Report, out: Path | None = None) -> Path:
         photos = {sample.image for sample in report.samples} | {one.image or one.file for one in report.problems}
         if any(photo.exists() and photo.samefile(out) for photo in photos):
             raise OutputError(f"{out} is one of the data set's images. Write the contact sheet elsewhere.")
+    if out and report.format == "YOLO" and out.resolve().parent in {sample.image.parent for sample in report.samples}:
+        raise OutputError(f"{out} would count as a photo with no objects. Write the contact sheet to another folder.")
     out = out or cache_path("jpg", "check", report.samples[0].image)
     write_image(out, contact_sheet(choose_tiles(report)))
     return out

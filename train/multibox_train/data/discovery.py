@@ -4,6 +4,7 @@ import logging
 
 from multibox.errors import DataError
 from multibox_train.data.formats import coco, cvat, label_studio, open_images, tensorflow_csv, voc, yolo
+from multibox_train.data.photo_splits import split_by_photos
 from multibox_train.data.records import Labels
 from multibox_train.data.source import Source
 from multibox_train.data.tables import TABLE_SUFFIXES
@@ -29,7 +30,7 @@ def find_labels(source: Source) -> Labels:
         log.warning("Reading the %s labels. There are others (%s): name their file or folder.", chosen.format, others)
     for failure in errors:
         log.warning("Reading the %s labels, and not others: %s", chosen.format, failure)
-    return chosen
+    return split_by_photos(chosen, source)
 
 
 def _nothing_found(source: Source) -> DataError:

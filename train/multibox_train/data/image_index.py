@@ -36,8 +36,8 @@ class ImageIndex:
             written = path_parts(unquote(without_query(name)))
             candidates = self._uploaded_as(name_key(written[-1]))
         # Where splits number their photos alike, another split's photo must not stand in for a missing one.
-        if (home := split_of_folder(label_file.parts[len(self.folder.parts) : -1])) != UNSPLIT and home in self._splits:
-            candidates = [path for path in candidates if self._split_of(path) in (home, UNSPLIT)]
+        if (home := split_of_folder(label_file.parts[len(self.folder.parts) : -1])) != UNSPLIT and home in self.splits:
+            candidates = [path for path in candidates if self.split_of(path) in (home, UNSPLIT)]
         if len(candidates) < 2:
             return candidates
         if len(written) > 1 and (exact := self._by_ending.get((written[-2], written[-1]))) and len(exact) == 1:
@@ -49,7 +49,7 @@ class ImageIndex:
                 shared_length(path.parts[-2::-1], written[-2::-1]),
                 shared_length(path.parts, label_file.parts),
                 len(set(path.parts[:-1]) & set(label_file.parts[:-1])),
-                self._split_of(path) == split != UNSPLIT,
+                self.split_of(path) == split != UNSPLIT,
                 path.parts[-2] in ("JPEGImages", "images") or label_file.stem.startswith(path.parts[-2]),
                 written[-1] in (path.name, path.stem),
             )
@@ -58,7 +58,7 @@ class ImageIndex:
         best = max(ranks)
         return [path for path, rank in zip(candidates, ranks, strict=True) if rank == best]
 
-    def _split_of(self, path: Path) -> str:
+    def split_of(self, path: Path) -> str:
         return split_of_folder(path.parts[len(self.folder.parts) : -1])
 
     def _uploaded_as(self, name: str) -> list[Path]:
@@ -69,8 +69,8 @@ class ImageIndex:
         return found
 
     @cached_property
-    def _splits(self) -> set[str]:
-        return set(map(self._split_of, self.paths))
+    def splits(self) -> set[str]:
+        return set(map(self.split_of, self.paths))
 
     @cached_property
     def _by_ending(self) -> dict[tuple[str, ...], list[Path]]:

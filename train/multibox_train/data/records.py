@@ -124,6 +124,11 @@ def is_set(flag: object) -> bool:
     return str(flag).strip().lower() in ("1", "1.0", "1,0", "1.00", "1,00", "true", "yes")
 
 
+def parse_rotation(attribute: object) -> float:
+    """The degrees that CVAT keeps in an attribute where a format has no rotated boxes. It may be a user's own text."""
+    return float(str(attribute)) if attribute and re.fullmatch(r"-?\d{1,3}(\.\d+)?", str(attribute)) else 0
+
+
 def polygon_bounds(coordinates: Sequence[float]) -> Corners:
     """The box around x1, y1, x2, y2, ..."""
     if len(coordinates) < 4 or len(coordinates) % 2:
@@ -132,11 +137,12 @@ def polygon_bounds(coordinates: Sequence[float]) -> Corners:
     return min(across), min(down), max(across), max(down)
 
 
-def rotated_bounds(corners: Iterable[float], degrees: float, pivot: tuple[float, float]) -> Corners:
-    """The box around a rectangle that is turned clockwise about `pivot`, all in pixels."""
+def rotated_bounds(corners: Iterable[float], degrees: float, pivot: tuple[float, float] | None = None) -> Corners:
+    """The box around a rectangle that is turned clockwise about `pivot`, or else its centre, all in pixels."""
     left, top, right, bottom = corners
     if not degrees:
         return left, top, right, bottom
+    pivot = pivot or ((left + right) / 2, (top + bottom) / 2)
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
     arms = [(x - pivot[0], y - pivot[1]) for x in (left, right) for y in (top, bottom)]
     return polygon_bounds([at for x, y in arms for at in (pivot[0] + x * cos - y * sin, pivot[1] + x * sin + y * cos)])

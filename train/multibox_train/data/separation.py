@@ -10,24 +10,35 @@ from multibox.images import last_bytes
 from multibox_train.data.dataset import Dataset, Split
 
 HELD_OUT_SHARE = 0.2
+MOST_VERSIONS = 50  # of one photo: any more are different photos that were uploaded under one name
 
 
 def hold_out(samples: Split) -> Dataset:
     """Photos with and without objects each give their share. A class's last photo stays for training."""
-    order = sorted(samples, key=lambda sample: sample.image.parts)
+    order = _by_original(sorted(samples, key=lambda sample: sample.image.parts))
     random.Random(0).shuffle(order)
-    classes = [sample.classes for sample in order]
+    classes = [{label for sample in versions for label in sample.classes} for versions in order]
     kinds = Counter(map(bool, classes))
     wanted = {True: max(1, round(kinds[True] * HELD_OUT_SHARE)), False: round(kinds[False] * HELD_OUT_SHARE)}
     photos_left = Counter(label for labels in classes for label in labels)
     dataset = Dataset([], [])
-    for sample, labels in zip(order, classes, strict=True):
+    for versions, labels in zip(order, classes, strict=True):
         held = wanted[bool(labels)] > 0 and all(photos_left[label] > 1 for label in labels)
-        (dataset.val if held else dataset.train).append(sample)
+        (dataset.val if held else dataset.train).extend(versions)
         if held:
             wanted[bool(labels)] -= 1
             photos_left.subtract(labels)
     return dataset
+
+
+def _by_original(samples: Split) -> list[Split]:
+    """Roboflow calls each augmented version of a photo `NAME.rf.HASH.jpg`. They must stay on one side."""
+    originals = [sample.image.name.rpartition(".rf.")[0] for sample in samples]
+    counts = Counter(originals)
+    groups: dict[str | int, Split] = {}
+    for index, (sample, original) in enumerate(zip(samples, originals, strict=True)):
+        groups.setdefault(original if original and counts[original] <= MOST_VERSIONS else index, []).append(sample)
+    return list(groups.values())
 
 
 def shared_images(dataset: Dataset, compare_bytes: bool) -> dict[Path, Path]:

@@ -4,9 +4,10 @@ from collections import defaultdict
 from pathlib import Path
 
 from multibox.errors import DataError
-from multibox.images import IMAGE_SUFFIXES, files_under
+from multibox.images import IMAGE_SUFFIXES
 from multibox.outputs import StrPath
 from multibox_train.data.image_index import ImageIndex
+from multibox_train.data.own_files import data_files
 from multibox_train.data.tables import TABLE_SUFFIXES
 
 LABEL_SUFFIXES = (".xml", ".json", ".txt", ".yaml", ".yml", ".data", ".names", ".labels", *TABLE_SUFFIXES)
@@ -24,7 +25,7 @@ class Source:
         self.folder = (data if data.is_dir() else data.parent).resolve()
         self.path = self.folder if data.is_dir() else self.folder / data.name
         self._by_suffix: dict[str, list[Path]] = defaultdict(list)
-        for path in files_under(self.folder, (*LABEL_SUFFIXES, *IMAGE_SUFFIXES)):
+        for path in data_files(self.folder, (*LABEL_SUFFIXES, *IMAGE_SUFFIXES)):
             self._by_suffix[path.suffix.lower()].append(path)
         self.images = self._index(images)
 
@@ -45,4 +46,4 @@ class Source:
             return ImageIndex(self.folder, own)
         else:  # as in COCO, whose annotations/ lies beside the images' folders
             folder = self.folder.parent
-        return ImageIndex(folder, files_under(folder, IMAGE_SUFFIXES))
+        return ImageIndex(folder, data_files(folder, IMAGE_SUFFIXES))

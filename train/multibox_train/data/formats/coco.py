@@ -17,14 +17,17 @@ from multibox_train.data.records import (
     class_name,
     is_set,
     numbers,
+    parse_rotation,
     parse_size,
     polygon_bounds,
+    rotated_bounds,
 )
 from multibox_train.data.source import Source
 from multibox_train.data.split_names import file_splits
 from multibox_train.data.text import read_json, read_start
 
 Id = int | float | str | None
+NO_OUTLINE = (b"[]", b"null")
 TELLING_KEY = re.compile(rb'"(file_name|coco_url|image_id)"\s*:')
 
 
@@ -43,6 +46,7 @@ class _Category(msgspec.Struct):
 
 class _Attributes(msgspec.Struct, gc=False):
     difficult: Any = None
+    rotation: Any = None
 
 
 class _Annotation(msgspec.Struct, gc=False):
@@ -108,7 +112,10 @@ def _key(value: Id) -> Id:
 def _corners(item: _Annotation) -> Corners:
     if isinstance(item.bbox, list) and len(item.bbox) == 4:
         left, top, width, height = numbers(item.bbox, ("x", "y", "width", "height"))
-        return left, top, left + width, top + height
+        corners = left, top, left + width, top + height
+        degrees = parse_rotation(item.attributes.rotation) if isinstance(item.attributes, _Attributes) else 0
+        # The bbox of an outline is around the turned shape already.
+        return rotated_bounds(corners, degrees) if degrees and bytes(item.segmentation) in NO_OUTLINE else corners
     if item.bbox:
         raise BoxError(f"bbox is {item.bbox}, not x, y, width and height")
     try:

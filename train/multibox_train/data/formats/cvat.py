@@ -76,4 +76,4 @@ def _corners(shape: Element) -> Corners:
         return ellipse_bounds(x, y, third, fourth, degrees)
     if shape.tag == "mask":
         return x, y, x + third, y + fourth
-    return rotated_bounds((x, y, third, fourth), degrees, pivot=((x + third) / 2, (y + fourth) / 2))
+    return rotated_bounds((x, y, third, fourth), degrees)

@@ -18,8 +18,10 @@ def find(source: Source) -> Labels | None:
     files = [path for path in source.named(*TABLE_SUFFIXES) if has_columns(path, COLUMNS)]
     if not files:
         return None
+    # The Jetson downloader keeps each whole table beside `sub-NAME`, the part whose photos it fetched.
+    wanted = [path for path in files if path.with_name(f"sub-{path.name}") not in files]
     tables = [path for path in source.nearby(*TABLE_SUFFIXES) if "class" in path.name.lower() and path not in files]
-    return Labels("Open Images CSV", file_splits(files, source.path, partial(_read, class_tables=tables)))
+    return Labels("Open Images CSV", file_splits(wanted, source.path, partial(_read, class_tables=tables)))
 
 
 def _read(path: Path, class_tables: list[Path]) -> list[Record]:
@@ -27,7 +29,8 @@ def _read(path: Path, class_tables: list[Path]) -> list[Record]:
 
     def box(row: Row) -> Box:
         corners = parse_corners([row[corner] for corner in CORNER_NAMES], decimal_comma=True)
-        return Box(class_name(names.get(row["labelname"], row["labelname"])), corners, is_set(row.get("isgroupof")))
+        name = names.get(row["labelname"]) or row.get("classname") or row["labelname"]
+        return Box(class_name(name), corners, is_set(row.get("isgroupof")))
 
     return records_of(path, read_rows(path, COLUMNS), COLUMNS, box, fractions=True)
 

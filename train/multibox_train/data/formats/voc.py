@@ -1,7 +1,8 @@
 """PASCAL VOC: one XML file a photo, and optional lists of each split's names."""
 
 import re
-from functools import partial
+from collections.abc import Iterable
+from functools import cache, partial
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
@@ -18,11 +19,13 @@ from multibox_train.data.records import (
     is_set,
     numbers,
     parse_corners,
+    parse_rotation,
     parse_size,
     polygon_bounds,
+    rotated_bounds,
 )
 from multibox_train.data.source import Source
-from multibox_train.data.split_names import SPLIT_NAMES, UNSPLIT, by_folder, only
+from multibox_train.data.split_names import SPLIT_NAMES, TRAIN_NAMES, UNSPLIT, by_folder, only
 from multibox_train.data.text import read_lines, read_start, read_xml
 
 ROOT_TAG = re.compile(rb"<(\w+:)?annotation[\s>]", re.IGNORECASE)
@@ -33,23 +36,42 @@ def find(source: Source) -> Labels | None:
     files = [path for path in source.named(".xml") if images.has(path.stem) or ROOT_TAG.search(read_start(path))]
     if not files:
         return None
-    by_stem: dict[str, list[Path]] = {}
-    for path in files:
-        by_stem.setdefault(name_key(path.stem), []).append(path)
-    lists: dict[str, list[Path]] = {}
-    for path in source.named(".txt"):
-        if path.parts[-2].lower() == "main" and path.stem.lower() in SPLIT_NAMES:
-            lists.setdefault(path.stem.lower(), []).append(path)
-    if lists:
-        groups = {name: _listed(only(paths), by_stem) for name, paths in lists.items()}
+    by_stem = _by_stem(files)
+    if lists := [p for p in source.named(".txt") if p.parts[-2].lower() == "main" and p.stem.lower() in SPLIT_NAMES]:
+        groups = _by_list(lists, files)
         listed = {path for paths in groups.values() for path in paths}
         groups[UNSPLIT], problems = [path for path in files if path not in listed], []
     else:
         groups = by_folder(files, source.folder)
-        strays = [path for path in images.paths if name_key(path.stem) not in by_stem and source.path == source.folder]
+        uploaded = {image for path in files if not images.has(path.stem) for image in images.find(path.stem, path)}
+        unnamed = (path for path in images.paths if name_key(path.stem) not in by_stem and path not in uploaded)
+        strays = unnamed if source.path == source.folder else ()
         problems = [Problem(UNLABELLED_IMAGE, path, "no XML file has its name") for path in strays]
     splits = {name: partial(_read_all, paths, images, by_stem) for name, paths in groups.items() if paths}
     return Labels("VOC", dict(splits), problems)
+
+
+def _by_stem(files: Iterable[Path]) -> dict[str, list[Path]]:
+    by_stem: dict[str, list[Path]] = {}
+    for path in files:
+        by_stem.setdefault(name_key(path.stem), []).append(path)
+    return by_stem
+
+
+def _by_list(lists: list[Path], files: list[Path]) -> dict[str, list[Path]]:
+    """Several sets, such as VOCdevkit's years, are joined. A list names the files of its own set."""
+    under = cache(lambda root: tuple(path for path in files if path.parts[: len(root)] == root) or tuple(files))
+    sets: dict[tuple[Path, ...], dict[str, list[Path]]] = {}
+    for path in lists:
+        sets.setdefault(under(path.parts[:-3]), {}).setdefault(path.stem.lower(), []).append(path)
+    training = next((name for name in TRAIN_NAMES if any(name in own for own in sets.values())), None)
+    groups: dict[str, list[Path]] = {}
+    for own_files, own_lists in sets.items():
+        by_stem, own_training = _by_stem(own_files), next((name for name in TRAIN_NAMES if name in own_lists), None)
+        for name, paths in own_lists.items():
+            split = training if training and name == own_training else name  # one set may have only `trainval`
+            groups.setdefault(split, []).extend(_listed(only(paths), by_stem))
+    return groups
 
 
 def _listed(listing: Path, by_stem: dict[str, list[Path]]) -> list[Path]:
@@ -92,6 +114,8 @@ def _read(path: Path, images: ImageIndex, by_stem: dict[str, list[Path]]) -> Rec
 def _box(item: Element) -> Box:
     if (box := item.find("bndbox")) is not None:
         corners = parse_corners(list(map(box.findtext, CORNER_NAMES)))
+        if (attributes := item.find("attributes")) is not None:
+            corners = rotated_bounds(corners, parse_rotation(attributes.findtext("attribute[name='rotation']/value")))
     elif (polygon := item.find("polygon")) is not None:
         corners = polygon_bounds(numbers([part.text for part in polygon.iter() if re.fullmatch(r"[xy]\d*", part.tag)]))
     else:

@@ -6,7 +6,7 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 
 from multibox.errors import DataError
-from multibox.images import IMAGE_SUFFIXES, files_under
+from multibox.images import IMAGE_SUFFIXES
 from multibox_train.data.formats.yolo_config import (
     CONFIG_SUFFIXES,
     NAME_LISTS,
@@ -20,7 +20,8 @@ from multibox_train.data.formats.yolo_config import (
 )
 from multibox_train.data.formats.yolo_lines import looks_like_labels, read_labels
 from multibox_train.data.image_index import ImageIndex, name_key, path_parts, shared_length
-from multibox_train.data.problems import NO_LABEL_FILE, UNNAMED_CLASSES, UNUSED_SPLIT, Problem
+from multibox_train.data.own_files import data_files
+from multibox_train.data.problems import NO_LABEL_FILE, UNLABELLED_IMAGE, UNNAMED_CLASSES, UNUSED_SPLIT, Problem
 from multibox_train.data.records import Labels, Record
 from multibox_train.data.source import Source
 from multibox_train.data.split_names import SPLIT_NAMES, TRAIN_NAMES, UNSPLIT, by_folder, only
@@ -90,11 +91,13 @@ class _Files:
             one_a_folder = {line.rpartition("/")[0]: listing.parent / line for line in lines}.values()
             folders |= {Path(os.path.normpath(path)).parent for path in one_a_folder if os.path.lexists(path)}
         outside = [f for f in folders | set(map(labels_folder, folders)) if not f.is_relative_to(self._root)]
-        more = [path for folder in sorted(outside) for path in files_under(folder, (".txt", *IMAGE_SUFFIXES))]
+        more = [path for folder in sorted(outside) for path in data_files(folder, (".txt", *IMAGE_SUFFIXES))]
         self._images = source.images
         if images := [path for path in more if path.suffix.lower() != ".txt"]:
             self._images = ImageIndex(source.images.folder, list(dict.fromkeys(source.images.paths + images)))
         texts = dict.fromkeys(source.nearby(".txt") + [path for path in more if path.suffix.lower() == ".txt"])
+        self._xml_at = {(path.parts[:-1], path.stem): path for path in source.nearby(".xml")}
+        self._doubtful: dict[Path, Path] = {}  # for each of several images that one label file fits, that file
         self._image_of = self._paired([path for path in texts if path.name.lower() not in NAME_LISTS])
         self._label_of = {image: label for label, image in self._image_of.items() if image}
         self._names_in = cache(self._nearest_names)
@@ -122,6 +125,8 @@ class _Files:
             if label:
                 names = self._config.names or self._names_in(label.parts[:-1])
                 record = read_labels(label, names, self._config.keypoints)
+            elif image and (other := self._sign_of_objects(image)):
+                record = Record.failed(UNLABELLED_IMAGE, image, f"it has no .txt of its own, but {other} may label it")
             else:
                 record = Record(image or self._config.file, name, fractions=True)
                 record.problems += [Problem(NO_LABEL_FILE, image, "it has no label file")] if image else []
@@ -139,7 +144,19 @@ class _Files:
         found = self._images.find(line, listing)
         if len(found) != 1:
             return None if found else self._orphans.get(name_key(Path(path_parts(line)[-1]).stem)), None, line
-        return self._label_of.get(found[0]), found[0], found[0].stem
+        return self._label_of.get(found[0]) or self._twin_label(found[0]), found[0], found[0].stem
+
+    def _sign_of_objects(self, image: Path) -> Path | None:
+        """A label file which shows that a photo with none of its own is no background."""
+        return self._twin_label(image) or self._doubtful.get(image) or self._xml_at.get((image.parts[:-1], image.stem))
+
+    def _twin_label(self, image: Path) -> Path | None:
+        """The label file of an image whose path differs only in the suffix."""
+        return self._label_of_stem.get((image.parts[:-1], image.stem))
+
+    @cached_property
+    def _label_of_stem(self) -> dict[tuple[Parts, str], Path]:
+        return {(image.parts[:-1], image.stem): label for image, label in self._label_of.items()}
 
     @cached_property
     def _orphans(self) -> dict[str, Path]:
@@ -160,6 +177,8 @@ class _Files:
                 del pairs[text]  # a list or a README
             elif len(found := self._images.find(text.stem, text)) == 1 and found[0] not in taken:
                 pairs[text] = found[0]
+            elif taken.isdisjoint(found):
+                self._doubtful |= dict.fromkeys(found, text)
         return pairs
 
     def _nearest_names(self, folder: Parts) -> ClassNames:

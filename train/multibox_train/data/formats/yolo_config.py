@@ -39,7 +39,10 @@ class Config:
         # `valid/images` must not shrink to an `images` that holds every split.
         last = max((i for i, part in enumerate(parts) if split_in_words(part) != UNSPLIT), default=len(parts) - 1)
         tails = [home.joinpath(*parts[start:]) for start in range(last + 1)]
-        places = [*tails[:1], Path(os.path.normpath(home / written)), *tails[1:]]
+        # Roboflow writes `../train` for `train`. Its `../valid` is then another data set's, if it exists.
+        entries = (one for group in self.entries.values() for one in group if one.startswith("../"))
+        misleading = entry.startswith("../") and any((home / one[3:]).exists() for one in entries)
+        places = tails if misleading else [*tails[:1], Path(os.path.normpath(home / written)), *tails[1:]]
         return next((place for place in places if any(map(os.path.exists, (place, labels_folder(place))))), None)
 
 
