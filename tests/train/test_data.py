@@ -251,3 +251,12 @@ def test_a_fifth_is_held_out_the_same_way_each_time(tmp_path, caplog):
 def test_real_data(real_data, name, counts):
     dataset = load_dataset(real_data(name))
     assert (len(dataset.train), len(dataset.val), len(dataset.labels)) == counts
+
+
+def test_versioned_split_folders_are_splits_and_predictions_are_no_labels(tmp_path):
+    files = {"classes.txt": "cat\n"}
+    for shade, folder in enumerate(("train_v2", "val_v2", "runs/detect/val2")):
+        files |= {f"{folder}/{shade}.png": picture(size=(40 + shade, 30), kind="PNG")}
+        files |= {f"{folder}/{shade}.txt": "0 0.5 0.5 0.2 0.2\n"}
+    dataset = load_dataset(write(tmp_path, files))
+    assert [[sample.image.name for sample in split] for split in (dataset.train, dataset.val)] == [["0.png"], ["1.png"]]

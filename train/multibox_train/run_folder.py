@@ -16,6 +16,7 @@ from torch import Tensor
 from multibox.errors import ModelError, OutputError
 from multibox.outputs import check_writable, remove_drafts, write_atomically
 from multibox.spec import ModelSpec, decode_versioned
+from multibox_train.data.own_files import RUN_FILES
 from multibox_train.journal import Journal, Row
 from multibox_train.settings import RESTART_ADVICE, Settings
 
@@ -37,8 +38,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.best, self.last = path / "best.safetensors", path / "last.safetensors"
-        self.settings, self.history = path / "settings.json", path / "history.csv"
-        self.curves, self.predictions = path / "curves.png", path / "predictions.jpg"
+        self.settings, self.history, self.curves, self.predictions = (path / name for name in RUN_FILES)
         self.state = path / "resume.state"
 
     @property

@@ -12,7 +12,7 @@ TRAIN_NAMES = ("train", "training", "trainval")
 VAL_NAMES = ("val", "valid", "validation", "test", "testing")  # in order of preference
 SPLIT_NAMES = (*TRAIN_NAMES, *VAL_NAMES)
 UNSPLIT = "unsplit"
-SPLIT_FOLDER = re.compile(rf"(?:obj_)?({'|'.join(SPLIT_NAMES)})[-_ ]?(?:\d*|set|data|images|labels|annotations)")
+SPLIT_FOLDER = re.compile(rf"(?:obj_)?({'|'.join(SPLIT_NAMES)})[-_ ]?(?:\d*|v\d+|set|data|images|labels|annotations)")
 
 
 def split_in_words(text: str) -> str:
