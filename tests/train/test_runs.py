@@ -115,9 +115,9 @@ def test_a_killed_run_resumes_to_the_same_weights(scenes, tmp_path):
     assert outcome(tmp_path / "b") == outcome(tmp_path / "a")
 
 
-def test_resuming_at_any_point_gives_the_same_run(few, tmp_path, monkeypatch):
+def test_resuming_at_any_point_gives_the_same_run(few, fast, tmp_path, monkeypatch):
     monkeypatch.setattr(supervisor, "MAX_SAVING_SHARE", np.inf)
-    options = QUICK | {"epochs": 14, "seed": 3, "hue": False}
+    options = QUICK | {"epochs": 14, "seed": 3, "hue": False, "init": fast.checkpoint}  # a restrained backbone
     train(few, tmp_path / "a", **options)
     saved = []
     for steps, given in (

@@ -39,7 +39,7 @@ class Architecture:
 
 
 ARCHITECTURES = {
-    "ssd-fast": Architecture(ssd_fast.make_spec, ssd_fast.SsdFast, aligned_loss, mosaic_augmentation, 8, 3e-3, 0.15),
+    "ssd-fast": Architecture(ssd_fast.make_spec, ssd_fast.SsdFast, aligned_loss, mosaic_augmentation, 8, 5e-3, 0.08),
     **{
         name: Architecture(
             partial(ssd_vgg.make_spec, name), ssd_vgg.SsdVgg, multibox_loss, paper_augmentation, 8, 5e-4, 0.2

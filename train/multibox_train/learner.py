@@ -14,6 +14,7 @@ from multibox_train.batches import Batch
 from multibox_train.losses.targets import Targets
 from multibox_train.mixed_precision import prepare_bfloat16
 from multibox_train.models.network import Network
+from multibox_train.restraint import Restraint
 from multibox_train.schedule import learning_rate_factor
 from multibox_train.settings import RESTART_ADVICE, Settings
 from multibox_train.team import Team
@@ -27,7 +28,7 @@ MAX_RATE_GAIN = 2.0  # from a large batch
 class Learner:
     """Trains `network`, and keeps in `averaged` the running average of its weights, which is what gets saved.
 
-    `tensors` are all that a step changes, by name.
+    `tensors` are all that a step needs or changes, by name.
     """
 
     def __init__(self, network: Network, settings: Settings, team: Team) -> None:
@@ -42,6 +43,8 @@ class Learner:
         rate = self._architecture.learning_rate * gain
         self._optimiser = _adamw(network, rate, rate * (self._architecture.backbone_rate if trained else 1))
         self.averaged = copy.deepcopy(network).eval().requires_grad_(False)
+        self._restraint = Restraint(network, settings.train_photos) if trained else None
+        self._seed = settings.seed, 2, team.rank
         self._predict = team.sharing_gradients(_Predicting(network, prepare_bfloat16(network, team.device)))
         # The parameters themselves, and not aliases of their data, which a later `to` may swap.
         self.tensors, averaged = (
@@ -52,7 +55,7 @@ class Learner:
             [tensor for tensor in tensors.values() if tensor.is_floating_point()]
             for tensors in (self.tensors, averaged)
         )
-        self.tensors |= averaged
+        self.tensors |= averaged | (self._restraint.anchors if self._restraint else {})
         for name, weight in network.named_parameters():
             self.tensors |= {f"{kind}.{name}": value for kind, value in self._optimiser.state.get(weight, {}).items()}
 
@@ -76,6 +79,8 @@ class Learner:
         losses.sum().backward()
         norm = nn.utils.clip_grad_norm_(self._weights, MAX_GRADIENT_NORM, foreach=True)
         self._optimiser.step()
+        if self._restraint:
+            self._restraint.pull_back()
         with torch.no_grad():
             torch._foreach_lerp_(self._averaged_state, self._state, 1 / (1 + AVERAGED_SHARE * self._steps))
         *values, gradient = torch.cat((losses.detach(), norm[None])).tolist()
@@ -87,6 +92,7 @@ class Learner:
         return dict(zip(terms, values, strict=True))
 
     def _loss_terms(self, batch: Batch) -> dict[str, Tensor]:
+        torch.manual_seed(np.random.default_rng((*self._seed, self._steps)).integers(2**63))  # the same after a resume
         pixels, boxes, classes = zip(*batch.views, strict=True)
         predicted, logits = self._predict(torch.from_numpy(np.stack(pixels)).to(self._device))
         targets = Targets.padded(boxes, classes, self._device)
@@ -119,7 +125,7 @@ def _adamw(network: Network, rate: float, backbone_rate: float) -> torch.optim.A
         for in_backbone in (True, False)
         for decays in (True, False)
     ]
-    optimiser = torch.optim.AdamW(groups, fused=True)
+    optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
     for weight in weights:
         moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
         optimiser.state[weight] = {"step": weight.new_zeros(()), **moments}
