@@ -124,6 +124,11 @@ def test_the_default_batch_and_the_cache_shrink_under_a_memory_limit(split, tmp_
     assert memory.cache_bytes(ALONE) == 1 << 28
 
 
+@pytest.mark.parametrize(("photos", "epochs"), [(10, 1000), (60, 400), (200, 200), (480, 100), (5000, 30)])
+def test_the_default_length_suits_the_number_of_photos(split, photos, epochs):
+    assert plan(split * (photos // 10), cache_bytes=0)[1].epochs == epochs
+
+
 def test_a_lone_photo_gives_two_different_views(split):
     first, second = next(stream_batches(*plan(split, batch=1))).views
     assert not np.array_equal(first.pixels, second.pixels)

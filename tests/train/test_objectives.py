@@ -6,10 +6,18 @@ from torchvision.ops import generalized_box_iou_loss
 from multibox.boxes import corners
 from multibox.priors import make_priors
 from multibox_train.architectures import ARCHITECTURES
-from multibox_train.augmentation import FOCUSED_SHARE, Example, ViewRules, onto_object, render
+from multibox_train.augmentation import (
+    FOCUSED_SHARE,
+    Example,
+    ViewRules,
+    cover_patches,
+    onto_object,
+    quarter_turn,
+    render,
+)
 from multibox_train.losses.aligned import aligned_loss, match_by_alignment
 from multibox_train.losses.generalized_iou import generalized_iou_loss
-from multibox_train.losses.targets import Targets
+from multibox_train.losses.targets import IGNORED, Targets
 from support.models import box_width
 
 PRIORS = torch.from_numpy(make_priors(ARCHITECTURES["ssd-fast"].make_spec(("a", "b"), None)))
@@ -66,7 +74,8 @@ def test_generalized_iou_equals_torchvision():
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
-def test_augmented_boxes_stay_on_their_objects(name):
+def test_augmented_boxes_stay_on_their_objects(name, monkeypatch):
+    monkeypatch.setattr("multibox_train.augmentation.PATCH_CHANCE", 0)
     pixels, checked = np.zeros((150, 200, 3), np.uint8), 0
     pixels[30:90, 40:130] = 255
     photo = Example(pixels, np.array([[40, 30, 130, 90]], np.float32), np.array([1]))
@@ -101,3 +110,28 @@ def test_most_windows_are_moved_to_hold_an_object_whole():
     assert holding.mean() == pytest.approx(FOCUSED_SHARE, abs=0.1)
     assert (windows > -1e-3).all()
     assert (windows[:, 2:] < (200.001, 150.001)).all()
+
+
+@pytest.mark.parametrize(("clockwise", "box"), [(True, [40, 10, 90, 40]), (False, [10, 120, 60, 150])])
+def test_a_turned_object_teaches_its_box_but_no_class(clockwise, box):
+    photo = Example(np.zeros((100, 160, 3), np.uint8), np.array([[10, 10, 40, 60]], np.float32), np.array([1]))
+    photo.pixels[10:60, 10:40] = 255
+    view = quarter_turn(photo, clockwise)
+    assert (view.boxes.tolist(), view.classes.tolist()) == ([box, box], [1, IGNORED])
+    assert view.pixels[box[1] : box[3], box[0] : box[2]].all()
+    for count, class_is_taught in ((1, True), (2, False)):
+        edges, logits = (torch.zeros(1, len(PRIORS), width, requires_grad=True) for width in (64, 2))
+        wanted = Targets.padded([view.boxes[:count]], [view.classes[:count]], "cpu")
+        sum(aligned_loss(edges, logits, wanted, PRIORS, (0.1, 0.2)).values()).backward()
+        matched = edges.grad[0].any(dim=1)
+        assert (matched.sum(), logits.grad[0, matched].any()) == (6, class_is_taught)
+
+
+def test_an_object_that_a_patch_hides_is_ignored():
+    boxes = np.array([[x, y, x + 8, y + 8] for x in range(0, 96, 8) for y in range(0, 96, 8)])
+    photo = Example(np.zeros((96, 96, 3), np.uint8), boxes.astype(np.float32), np.zeros(len(boxes), int))
+    view = cover_patches(photo, np.random.default_rng(0))
+    covered = np.array([view.pixels[top:bottom, left:right].astype(bool).mean() for left, top, right, bottom in boxes])
+    assert (view.classes[covered == 1] == IGNORED).all()
+    assert (view.classes[covered <= 0.5] == 0).all()
+    assert (covered == 1).any()

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from multibox.errors import OptionError
 from multibox.spec import ModelSpec
-from multibox_train.augmentation import Augmentation, mosaic_augmentation, paper_augmentation
+from multibox_train.augmentation import Augmentation, mosaic_augmentation, paper_augmentation, turning_augmentation
 from multibox_train.losses.aligned import aligned_loss
 from multibox_train.losses.grid import grid_loss
 from multibox_train.losses.multibox import multibox_loss
@@ -39,7 +39,7 @@ class Architecture:
 
 
 ARCHITECTURES = {
-    "ssd-fast": Architecture(ssd_fast.make_spec, ssd_fast.SsdFast, aligned_loss, mosaic_augmentation, 8, 5e-3, 0.08),
+    "ssd-fast": Architecture(ssd_fast.make_spec, ssd_fast.SsdFast, aligned_loss, turning_augmentation, 8, 5e-3, 0.08),
     **{
         name: Architecture(
             partial(ssd_vgg.make_spec, name), ssd_vgg.SsdVgg, multibox_loss, paper_augmentation, 8, 5e-4, 0.2

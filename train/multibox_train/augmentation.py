@@ -10,11 +10,14 @@ from numpy.random import Generator
 from multibox.arrays import Floats, Indices, Mask, Pixels
 from multibox.boxes import area, iou
 from multibox.preprocess import LETTERBOX_GREY
+from multibox_train.losses.targets import IGNORED
 
 MIN_OVERLAPS = (None, 0.0, 0.1, 0.3, 0.5, 0.7, 0.9)  # None keeps the whole picture
 CROP_TRIALS = 50
 MIN_VISIBLE_SHARE = 0.3
 FOCUSED_SHARE = 0.8
+TURNED_SHARE = 0.15
+PATCH_CHANCE = 0.4
 MIN_BOX_SIDE = 2  # input pixels
 
 
@@ -34,11 +37,12 @@ class Example(NamedTuple):
 
 
 class ViewRules(NamedTuple):
-    """A view's (width, height), and whether it may be mirrored or shifted in hue."""
+    """A view's (width, height), and whether it may be mirrored, shifted in hue or turned on its side."""
 
     size: tuple[int, int]
     flip: bool = True
     hue: bool = True
+    turn: bool = False
 
 
 Augmentation = Callable[[Example, Callable[[], Example], ViewRules, Generator], Example]
@@ -55,8 +59,13 @@ def paper_augmentation(example: Example, _another: Callable[[], Example], rules:
 def mosaic_augmentation(example: Example, another: Callable[[], Example], rules: ViewRules, rng: Generator) -> Example:
     """Half of the views are one photo scaled and shifted, and half are a mosaic with three from `another`."""
     if rng.random() < 0.5:
-        return mosaic([example, another(), another(), another()], rules, rng)
-    return _varied_view(example, jitter(example.window, rng), rules, rng)
+        return cover_patches(mosaic([example, another(), another(), another()], rules, rng), rng)
+    return cover_patches(_varied_view(example, jitter(example.window, rng), rules, rng), rng)
+
+
+def turning_augmentation(example: Example, another: Callable[[], Example], rules: ViewRules, rng: Generator) -> Example:
+    """The same with some photos on their side, for a loss that can learn a box without its class."""
+    return mosaic_augmentation(example, another, rules._replace(turn=True), rng)
 
 
 def mosaic(examples: Sequence[Example], rules: ViewRules, rng: Generator) -> Example:
@@ -75,12 +84,38 @@ def mosaic(examples: Sequence[Example], rules: ViewRules, rng: Generator) -> Exa
 
 
 def _varied_view(example: Example, window: Floats, rules: ViewRules, rng: Generator) -> Example:
+    if rules.turn and rng.random() < TURNED_SHARE:
+        size, sides = rules.size[::-1], (window[2:] - window[:2]) / rules.size * rules.size[::-1]
+        upright = _varied_view(example, _somewhere(window, sides, 0.5), rules._replace(size=size, turn=False), rng)
+        return quarter_turn(upright, clockwise=rng.random() < 0.5)
     window = onto_object(window, example, rng)
     inside = np.clip(example.boxes, np.tile(window[:2], 2), np.tile(window[2:], 2))
     kept = example.keeping((area(inside) >= MIN_VISIBLE_SHARE * area(example.boxes)) | (example.classes < 0))
     view = render(kept, window, rules.size, flip=rules.flip and rng.random() < 0.5)
     pixels = distort_colours(view.pixels, rules.hue, rng) if rng.random() < 0.3 else change_lighting(view.pixels, rng)
     return view._replace(pixels=pixels)
+
+
+def quarter_turn(view: Example, clockwise: bool) -> Example:
+    """Each object also gets an ignored twin, so it teaches only its box: a class may mean upright, or fallen."""
+    (height, width), (left, top, right, bottom) = view.pixels.shape[:2], view.boxes.T
+    corners = (height - bottom, left, height - top, right) if clockwise else (top, width - right, bottom, width - left)
+    boxes, objects = np.column_stack(corners), view.classes >= 0
+    pixels = cv2.rotate(view.pixels, cv2.ROTATE_90_CLOCKWISE if clockwise else cv2.ROTATE_90_COUNTERCLOCKWISE)
+    classes = np.concatenate((view.classes, np.full(objects.sum(), IGNORED)))
+    return Example(np.asarray(pixels), np.concatenate((boxes, boxes[objects])), classes)
+
+
+def cover_patches(view: Example, rng: Generator) -> Example:
+    """Paint up to four grey rectangles over the view, in place. An object that one mostly hides becomes ignored."""
+    size, classes = view.window[2:], view.classes.copy()
+    for _ in range(rng.binomial(4, PATCH_CHANCE)):
+        centre, half = rng.random(2) * size, rng.uniform(0.04, 0.14, 2) * size
+        left, top, right, bottom = np.concatenate((centre - half, centre + half)).clip(0).astype(int).tolist()
+        view.pixels[top:bottom, left:right] = LETTERBOX_GREY  # a colour could pass for an object
+        hidden = area(np.clip(view.boxes, (left, top) * 2, (right, bottom) * 2)) > area(view.boxes) / 2
+        classes[hidden & (classes >= 0)] = IGNORED
+    return view._replace(classes=classes)
 
 
 def change_lighting(pixels: Pixels, rng: Generator) -> Pixels:

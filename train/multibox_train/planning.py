@@ -24,9 +24,10 @@ from multibox_train.transfer import initialise_from
 log = logging.getLogger("multibox")
 
 DEFAULT_MODEL = "ssd-fast"
-DEFAULT_STEPS = 6000  # however few photos there are
+USUAL_EPOCHS = 200  # more only overfits
+DEFAULT_STEPS = 3000, 6000  # the fewest and the most, at the usual batch size
 MOSAIC_OBJECTS = 3  # a view may hold this many times a photo's objects
-DEFAULT_EPOCHS = 30, 1000  # the fewest and the most
+DEFAULT_EPOCHS = 30, 1000  # these bounds come before those
 
 
 def starting_network(dataset: Dataset, options: Options) -> Network:
@@ -49,7 +50,8 @@ def choose_settings(dataset: Dataset, options: Options, network: Network, team: 
     batch = options.get("batch") or _default_batch(dataset.train, network, team)
     epochs = options.get("epochs")
     if epochs is None and options.get("seconds") is None:
-        views = DEFAULT_STEPS * architecture_named(spec.architecture).batch_size * team.size
+        step = architecture_named(spec.architecture).batch_size * team.size
+        views = np.clip(USUAL_EPOCHS * photos, *(steps * step for steps in DEFAULT_STEPS))
         epochs = int(np.clip(math.ceil(views / photos), *DEFAULT_EPOCHS))
     return Settings(
         model=spec.architecture,

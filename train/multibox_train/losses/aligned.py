@@ -10,7 +10,7 @@ from multibox_train.losses.generalized_iou import generalized_iou_loss
 from multibox_train.losses.targets import Targets
 
 PRIORS_PER_OBJECT = 6  # more gives no better AP, and leaves NMS more duplicates to remove
-BOX_WEIGHT, EDGE_WEIGHT = 2.0, 0.25
+BOX_WEIGHT, EDGE_WEIGHT = 2.0, 0.5
 
 
 def aligned_loss(
@@ -19,13 +19,16 @@ def aligned_loss(
     """From edges [B,P,4*BINS] and logits [B,P,C]. Every prior counts, so photos with no objects teach too."""
     matrix = box_matrix().to(edges.device, non_blocking=True)
     boxes = decode(edges_to_offsets(edges, matrix, variances), priors, variances, torch)
-    matched = targets.for_priors(match_by_alignment(boxes.detach(), logits.detach().sigmoid(), targets, priors))
+    matches = match_by_alignment(boxes.detach(), logits.detach().sigmoid(), targets, priors)
+    matched = targets.for_priors(matches)
     quality = iou(boxes.detach(), matched.boxes, torch) * matched.positive
     wanted = torch.zeros_like(logits).scatter_(2, matched.classes.clamp(min=0)[..., None], quality[..., None])
     total = quality.sum().clamp(min=PRIORS_PER_OBJECT)
     box_loss = (generalized_iou_loss(boxes, matched.boxes) * quality).sum()
     edge_loss = (distribution_loss(edges, matched.boxes, priors) * quality).sum()
-    counted = matched.positive | ~targets.on_ignored(boxes.detach())
+    counted = ~targets.twinned.gather(1, matches.clamp(min=0)).where(
+        matched.positive, targets.on_ignored(boxes.detach())
+    )
     class_loss = (quality_focal_loss(logits, wanted).sum(dim=-1) * counted).sum()
     return {"box": BOX_WEIGHT * box_loss / total, "edge": EDGE_WEIGHT * edge_loss / total, "class": class_loss / total}
 

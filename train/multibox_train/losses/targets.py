@@ -58,6 +58,11 @@ class Targets(NamedTuple):
     def present(self) -> Tensor:
         return self.classes >= 0
 
+    @property
+    def twinned(self) -> Tensor:
+        """[B,G]: the objects with an ignored box exactly on them. Their box is known, but not their class."""
+        return (self.boxes[:, :, None] == self.ignored[:, None]).all(dim=3).any(dim=2)
+
     def for_priors(self, matches: Tensor) -> Matched:
         """From `matches` [B,P]: an object's index, or -1 for none."""
         objects = matches.clamp(min=0)
