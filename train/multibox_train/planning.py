@@ -51,7 +51,7 @@ def choose_settings(dataset: Dataset, options: Options, network: Network, team: 
     epochs = options.get("epochs")
     if epochs is None and options.get("seconds") is None:
         step = architecture_named(spec.architecture).batch_size * team.size
-        views = np.clip(USUAL_EPOCHS * photos, *(steps * step for steps in DEFAULT_STEPS))
+        views = step * np.clip(USUAL_EPOCHS * photos / step, *DEFAULT_STEPS)
         epochs = int(np.clip(math.ceil(views / photos), *DEFAULT_EPOCHS))
     return Settings(
         model=spec.architecture,
