@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from itertools import compress
 from pathlib import Path
 
 from multibox import Backend, DataError, Detections, Detector
@@ -54,7 +53,7 @@ def _detect(backend: Backend, split: Split) -> tuple[Split, list[Detections]]:
 def check_labels(model_labels: Iterable[str], split: Split) -> None:
     """Refuse data that shares no class with the model, and name the classes that can only score zero."""
     known = set(model_labels)
-    present = {label for sample in split for label in compress(sample.labels, ~sample.ignored)}
+    present = {label for sample in split for label in sample.classes}
     if not present:
         raise DataError(
             "The validation data has no box to find: crowds and difficult ones do not count. Label an ordinary object."

@@ -80,10 +80,8 @@ def _choose_spec(dataset: Dataset, options: Options, source: ModelSpec | None) -
     size, backbone, letterbox = options.get("size"), options.get("backbone"), options.get("letterbox")
     parent = source if source and source.architecture == model else None
     if source:
-        backbone, letterbox = (
-            backbone or source.backbone,
-            source.resize == "letterbox" if letterbox is None else letterbox,
-        )
+        backbone = backbone or source.backbone
+        letterbox = source.resize == "letterbox" if letterbox is None else letterbox
     if parent:
         size = size or (parent.width, parent.height)
     spec = architecture_named(model).make_spec(dataset.labels, size, backbone)
