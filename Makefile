@@ -1,7 +1,7 @@
 # Every target first sets up .venv. On a GPU machine, `make test-gpu` uses a second one with the gpu extra.
 PYTHON ?= python3
 VENV ?= .venv
-EXTRAS ?= cpu,rtx,train,dev
+EXTRAS ?= cpu,rtx,train,video,dev
 BIN := $(VENV)/bin
 
 .PHONY: setup demo test lint test-gpu gpu-checks
@@ -26,7 +26,7 @@ lint: setup
 	$(BIN)/lint-imports
 
 test-gpu:
-	$(MAKE) setup gpu-checks VENV=.venv-gpu EXTRAS=gpu,train,dev PYTHON_GPU=.venv-gpu/bin/python
+	$(MAKE) setup gpu-checks VENV=.venv-gpu EXTRAS=gpu,train,video,dev PYTHON_GPU=.venv-gpu/bin/python
 
 # The same checks in an environment that you already have: make gpu-checks PYTHON_GPU=python3
 PYTHON_GPU ?= $(PYTHON)

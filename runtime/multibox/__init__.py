@@ -14,9 +14,13 @@ from multibox.errors import (
     OptionError,
     OutputError,
     ParityError,
+    SourceError,
 )
 from multibox.nv12 import Nv12
 from multibox.spec import ModelSpec
+from multibox.video.results import Result, SourceStatus
+from multibox.video.sources import Source
+from multibox.video.stream import Stream
 
 __all__ = [
     "Backend",
@@ -33,5 +37,10 @@ __all__ = [
     "OptionError",
     "OutputError",
     "ParityError",
+    "Result",
+    "Source",
+    "SourceError",
+    "SourceStatus",
+    "Stream",
     "draw",
 ]

@@ -5,15 +5,20 @@ from collections.abc import Iterable
 from numbers import Real
 from pathlib import Path
 from typing import Any, Literal
+from weakref import WeakSet
 
 from multibox.backends.protocol import Backend, Pipeline
 from multibox.backends.selection import open_backend
+from multibox.class_filter import class_mask, only
 from multibox.detections import Detections
 from multibox.errors import ModelError, OptionError
-from multibox.frames import as_frame
+from multibox.frames import Frame, as_frame
 from multibox.host_pipeline import HostPipeline
 from multibox.outputs import StrPath
 from multibox.postprocess import Thresholds
+from multibox.video.planning import decoding_gpu, plan_stream
+from multibox.video.sources import resolve_sources
+from multibox.video.stream import Stream
 
 
 class Detector:
@@ -22,7 +27,7 @@ class Detector:
     model: an ONNX file, an engine, or an object with the `Backend` protocol, which the detector then owns.
     backend: "tensorrt" or "onnxruntime". device: "cpu", "cuda" or "cuda:N". Left out, the fastest that works here.
     threads: CPU threads for the network. score, iou: thresholds; the model's own unless given.
-    color: the channel order of array frames.
+    color: the channel order of array frames. classes: the labels to report; all unless given.
     """
 
     def __init__(
@@ -35,6 +40,7 @@ class Detector:
         score: float | None = None,
         iou: float | None = None,
         color: Literal["bgr", "rgb"] = "bgr",
+        classes: Iterable[str] | None = None,
     ) -> None:
         if str(color).lower() not in ("bgr", "rgb"):
             raise OptionError(f"color is 'bgr' or 'rgb', not {color!r}.")
@@ -55,22 +61,41 @@ class Detector:
         )
         self._bgr = color.lower() == "bgr"
         self._pipeline: Pipeline | None = model if isinstance(model, Pipeline) else HostPipeline(model)
+        self._streams: WeakSet[Stream] = WeakSet()
+        try:
+            self._wanted = None if classes is None else class_mask(classes, self.spec.labels)
+        except OptionError:
+            self.close()
+            raise
 
     def __call__(self, frame: Any) -> Detections:
         """Detect in an [H,W,3] uint8 array on the host or the GPU, an `Nv12`, a path or a PIL image."""
-        return self._open_pipeline().detect((as_frame(frame, self._bgr),), self.thresholds)[0]
+        return self._detect(self._open_pipeline(), (as_frame(frame, self._bgr),))[0]
 
     def batch(self, frames: Iterable[Any]) -> list[Detections]:
         """Detect in any number of frames, of any mix of kinds and sizes."""
         if isinstance(frames, str) or not isinstance(frames, Iterable) or getattr(frames, "ndim", 4) != 4:
             raise OptionError("batch takes a list of frames or a [B,H,W,3] array. For one frame, call the detector.")
-        return self._open_pipeline().detect((as_frame(frame, self._bgr) for frame in frames), self.thresholds)
+        return self._detect(self._open_pipeline(), (as_frame(frame, self._bgr) for frame in frames))
+
+    def stream(self, *sources: Any, gpu_decode: bool = False) -> Stream:
+        """Detect in videos, images, cameras and iterables of frames, all at once. See `Source` and `Stream`.
+
+        A dict names its sources. gpu_decode: decode video with NVDEC, on the detector's own GPU.
+        """
+        pipeline, feeds = self._open_pipeline(), resolve_sources(sources)
+        gpu = decoding_gpu(self.backend) if gpu_decode else None
+        stream = Stream(feeds, plan_stream(feeds, self.backend, pipeline, self._detect), self._bgr, gpu)
+        self._streams.add(stream)
+        return stream
 
     def time_stages(self, frames: Iterable[Any]) -> dict[str, float]:
         """Detect once in these frames, and give each stage's milliseconds."""
         return self._open_pipeline().time_stages([as_frame(frame, self._bgr) for frame in frames], self.thresholds)
 
     def close(self) -> None:
+        for stream in list(self._streams):
+            stream.close()
         self._pipeline = None
         self.backend.close()
 
@@ -79,6 +104,10 @@ class Detector:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _detect(self, pipeline: Pipeline, frames: Iterable[Frame]) -> list[Detections]:
+        found = pipeline.detect(frames, self.thresholds)
+        return found if self._wanted is None else [only(one, self._wanted) for one in found]
 
     def _open_pipeline(self) -> Pipeline:
         if (pipeline := self._pipeline) is None:

@@ -13,6 +13,10 @@ class ImageError(MultiboxError, ValueError):
     """An image file or a frame cannot be used."""
 
 
+class SourceError(MultiboxError):
+    """A video, a camera or another source of frames cannot be read, or only in part."""
+
+
 class DataError(MultiboxError):
     """A labelled data set cannot be used."""
 

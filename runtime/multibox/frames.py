@@ -17,10 +17,11 @@ DLPACK_CUDA_DEVICES = (2, 13)  # kDLCUDA, kDLCUDAManaged
 
 
 class HostFrame(NamedTuple):
-    """[H,W,3] pixels in host memory."""
+    """[H,W,3] pixels in host memory. If they are scaled already, `full_size` is the (width, height) that they show."""
 
     pixels: Pixels
     bgr: bool
+    full_size: tuple[int, int] | None = None
 
 
 class DeviceFrame(NamedTuple):

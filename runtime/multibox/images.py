@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -22,6 +22,7 @@ log = logging.getLogger("multibox")
 IMAGE_SUFFIXES = frozenset(
     {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 )
+HEIC_SUFFIXES = (".heic", ".heif")
 UPRIGHTING = dict(
     enumerate(
         ("FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90"),
@@ -55,10 +56,21 @@ def find_images(sources: Iterable[str | Path]) -> list[Path]:
         images = files_under(source, IMAGE_SUFFIXES) if source.is_dir() else [source]
         if not images:
             raise ImageError(f"{source} holds no images ({', '.join(sorted(IMAGE_SUFFIXES))}).")
-        if source.is_dir() and (skipped := files_under(source, (".heic", ".heif"))):
+        if source.is_dir() and (skipped := files_under(source, HEIC_SUFFIXES)):
             log.warning("Skipping %d HEIC photo(s), such as %s. Convert them to JPEG.", len(skipped), skipped[0])
         found += images
     return found
+
+
+def is_image(path: Path) -> bool:
+    """By its first bytes, whatever its name."""
+    from PIL import Image
+
+    if not path.is_file():  # looking into a pipe would use up its start
+        return False
+    with suppress(ImageError), _decoding(path), Image.open(path) as image:
+        return image.format != "MPEG"
+    return False
 
 
 def read_rgb(path: Path) -> Pixels:

@@ -8,7 +8,19 @@ import numpy as np
 from multibox.arrays import Pixels
 from multibox.errors import ImageError
 
-LUMA_WEIGHTS = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722)}  # of red and of blue
+Matrix = Literal["bt601", "bt709", "bt2020"]
+LUMA_WEIGHTS = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt2020": (0.2627, 0.0593)}  # of red and of blue
+
+
+def yuv_coefficients(matrix: Matrix, full_range: bool) -> tuple[float, ...]:
+    """(black level, luma gain, V in red, U in green, V in green, U in blue)."""
+    if matrix not in LUMA_WEIGHTS:
+        raise ImageError(f"An Nv12 frame's matrix is 'bt601', 'bt709' or 'bt2020', not {matrix!r}.")
+    red, blue = LUMA_WEIGHTS[matrix]
+    green = 1 - red - blue
+    black, luma_gain, chroma_gain = (0, 1.0, 1.0) if full_range else (16, 255 / 219, 255 / 224)
+    v_red, u_blue = 2 * (1 - red) * chroma_gain, 2 * (1 - blue) * chroma_gain
+    return black, luma_gain, v_red, -u_blue * blue / green, -v_red * red / green, u_blue
 
 
 @dataclass(frozen=True)
@@ -20,18 +32,11 @@ class Nv12:
 
     y: Any
     uv: Any
-    matrix: Literal["bt601", "bt709"] = "bt709"
+    matrix: Matrix = "bt709"
     full_range: bool = False
 
     def coefficients(self) -> tuple[float, ...]:
-        """(black level, luma gain, V in red, U in green, V in green, U in blue)."""
-        if self.matrix not in LUMA_WEIGHTS:
-            raise ImageError(f"An Nv12 frame's matrix is 'bt601' or 'bt709', not {self.matrix!r}.")
-        red, blue = LUMA_WEIGHTS[self.matrix]
-        green = 1 - red - blue
-        black, luma_gain, chroma_gain = (0, 1.0, 1.0) if self.full_range else (16, 255 / 219, 255 / 224)
-        v_red, u_blue = 2 * (1 - red) * chroma_gain, 2 * (1 - blue) * chroma_gain
-        return black, luma_gain, v_red, -u_blue * blue / green, -v_red * red / green, u_blue
+        return yuv_coefficients(self.matrix, self.full_range)
 
     def to_rgb(self) -> Pixels:
         """[H,W,3] from NumPy planes. Each chroma sample colours its own 2x2 pixels."""

@@ -39,7 +39,8 @@ def place(source_width: int, source_height: int, spec: ModelSpec) -> Placement:
 
 
 def preprocess(frame: HostFrame, spec: ModelSpec) -> Prepared:
-    placement = place(frame.pixels.shape[1], frame.pixels.shape[0], spec)
+    source_width, source_height = frame.full_size or frame.pixels.shape[1::-1]
+    placement = place(source_width, source_height, spec)
     left, top, width, height = placement[:4]
     image = cv2.resize(frame.pixels, (width, height), interpolation=cv2.INTER_LINEAR)
     if frame.bgr:

@@ -1,5 +1,6 @@
 """ONNX Runtime, on the CPU or through its CUDA provider, on host arrays."""
 
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +56,15 @@ class OnnxRuntimeBackend:
         self.device = str(gpu or "cpu")
         self.threads = None if gpu else thread_count(threads)
         self._session = open_session(content, path, gpu, threads)
+        self._file = content, path
+        self._twin: OnnxRuntimeBackend | None = None
+
+    def single_threaded(self) -> "OnnxRuntimeBackend":
+        if self._twin is None:
+            twin = copy(self)
+            twin.threads, twin._session = 1, open_session(*self._file, None, 1)
+            self._twin = twin
+        return self._twin
 
     def infer(self, images: Pixels) -> tuple[Floats, Floats]:
         if (session := self._session) is None:
@@ -66,4 +76,4 @@ class OnnxRuntimeBackend:
         return offsets, scores
 
     def close(self) -> None:
-        self._session = None
+        self._session, self._twin, self._file = None, None, (b"", self._file[1])

@@ -26,6 +26,14 @@ class Backend(Protocol):
 
 
 @runtime_checkable
+class Divisible(Protocol):
+    """A CPU backend that can give each core a frame of its own, where it otherwise puts all on one."""
+
+    def single_threaded(self) -> Backend:
+        """The same network, running on whichever threads call it. It is closed with this backend."""
+
+
+@runtime_checkable
 class Pipeline(Protocol):
     """Takes frames all the way to detections. A backend that is also one does its own pre- and post-processing."""
 

@@ -44,7 +44,7 @@ class CudaPipeline:
     ) -> None:
         self.spec, self.name, self.device = spec, name, str(gpu)
         self.threads: int | None = None
-        self._gpu, self._max_batch = gpu.ordinal, max_batch
+        self.gpu, self._max_batch = gpu, max_batch
         self._lock = threading.RLock()
         self._running: _Job | None = None
         self._session = Session(gpu)
@@ -122,11 +122,11 @@ class CudaPipeline:
         return device_row(frame, self.spec, self._read)
 
     def _read(self, source: Any) -> DeviceArray:
-        array = read_device_array(source, self._gpu, self._session.upload_stream)
+        array = read_device_array(source, self.gpu.ordinal, self._session.upload_stream)
         if (gpu := array.gpu) is None:
             with self._active():
                 gpu = self._session.owner_of(array.address)
-        check_gpu(gpu, self._gpu)
+        check_gpu(gpu, self.gpu.ordinal)
         return array
 
     def _submit(self, batch: list[Prepared | Row], thresholds: Thresholds, timed: bool = False) -> _Job:
