@@ -103,7 +103,7 @@ def main():
     networks = [load_checkpoint(path) for path in arguments.checkpoints] or [
         model.network(model.make_spec(("a", "b", "c")), False).eval() for model in map(ARCHITECTURES.get, TIMED)
     ]
-    frame = cv2.resize(load_frames(arguments.image)[0], (1920, 1080))
+    frame = cv2.resize(load_frames(*filter(None, [arguments.image]))[0], (1920, 1080))
     print(f"{find_gpu(0)}, {cpu_name()}, torch {torch.__version__}, torchvision {torchvision.__version__}")
     print("Median ms from a 1080p BGR frame to detections on the host")
     for network in networks:

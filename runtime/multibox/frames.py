@@ -38,6 +38,8 @@ def as_frame(source: Any, bgr: bool) -> Frame:
     """`bgr` is the channel order of arrays; files, PIL images and NV12 planes know their own."""
     if isinstance(source, np.ndarray):
         return HostFrame(_three_channels(source), bgr)
+    if isinstance(source, Frame):
+        return source
     if isinstance(source, str | os.PathLike):
         return HostFrame(read_rgb(Path(source)), bgr=False)
     if isinstance(source, Nv12):

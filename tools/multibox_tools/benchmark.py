@@ -3,9 +3,11 @@
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from statistics import fmean, median
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -16,8 +18,10 @@ from multibox.backends.onnx_runtime import has_cuda_provider
 from multibox.backends.selection import can_run_engines
 from multibox.devices import cpu_name, gpu_ordinal, has_gpu
 from multibox.extras import is_installed, require
+from multibox.frames import as_frame
 from multibox.images import find_images, read_rgb
 from multibox.model_files import model_kind
+from multibox.video.pictures import ArrayPicture, Picture
 from multibox_export.loading import open_model
 from multibox_tools.cold_start import measure_cold_start
 from multibox_tools.scenes import draw_scene
@@ -37,6 +41,9 @@ class Setup:
     @property
     def options(self) -> dict[str, Any]:
         return {"backend": self.backend, "device": self.device, "threads": self.threads}
+
+    def open(self) -> Detector:
+        return Detector(open_model(self.model, **self.options), score=self.score)
 
 
 @dataclass(frozen=True)
@@ -60,11 +67,11 @@ class Timing:
     peak_memory_mb: float
 
 
-def load_frames(source: Path | None) -> list[Pixels]:
-    """BGR frames: the first 32 images of `source`, or one generated at 1080p."""
-    if source is None:
+def load_frames(*sources: Path) -> list[Pixels]:
+    """BGR frames: the first 32 images of `sources`, or one generated at 1080p."""
+    if not sources:
         return [draw_scene(np.random.default_rng(0), 1920, 1080)[0]]
-    return [read_rgb(path)[..., ::-1].copy() for path in find_images([source])[:MAX_FRAMES]]
+    return [read_rgb(path)[..., ::-1].copy() for path in find_images(sources)[:MAX_FRAMES]]
 
 
 def setups_here(setup: Setup) -> list[Setup]:
@@ -87,31 +94,44 @@ def setups_here(setup: Setup) -> list[Setup]:
 def benchmark(setups: Sequence[Setup], frames: Sequence[Pixels], batch: int = 1, seconds: float = 3) -> list[Timing]:
     """Time each setup for about `seconds`, taking turns, on BGR frames in host memory."""
     with ExitStack() as stack:
-        detectors = [
-            stack.enter_context(Detector(open_model(setup.model, **setup.options), score=setup.score))
-            for setup in setups
-        ]
-        stage_runs: list[list[dict[str, float]]] = [[] for _ in setups]
-        calls = [_feeding(detector.batch, frames, batch) for detector in detectors]
-        staged = [_feeding(_recording(*pair), frames, batch) for pair in zip(detectors, stage_runs, strict=True)]
-        times = take_turns(calls + staged, seconds / 2)
-    sizes = {f"{frame.shape[1]}x{frame.shape[0]}" for frame in frames}
-    described = f"{len(frames)} frame(s) of {sizes.pop() if len(sizes) == 1 else 'mixed sizes'}"
+        detectors = [stack.enter_context(setup.open()) for setup in setups]
+        pictures = [ArrayPicture(as_frame(frame, bgr=True)) for frame in frames]
+        return time_detectors(setups, detectors, pictures, batch, seconds)
+
+
+def time_detectors(
+    setups: Sequence[Setup], detectors: Sequence[Detector], pictures: Sequence[Picture], batch: int, seconds: float
+) -> list[Timing]:
+    stage_runs: list[list[dict[str, float]]] = [[] for _ in setups]
+    calls = [partial(_detect, detector) for detector in detectors]
+    calls += [partial(_record_stages, *pair) for pair in zip(detectors, stage_runs, strict=True)]
+    times = take_turns([_feeding(call, pictures, batch) for call in calls], seconds / 2)
+    shapes = [picture.to_bgr().shape for picture in pictures]
+    size = f"{shapes[0][1]}x{shapes[0][0]}" if len(set(shapes)) == 1 else "mixed sizes"
+    described = f"{len(pictures)} frame(s) of {size}"
     results = []
     for setup, detector, ms, runs in zip(setups, detectors, times, stage_runs, strict=False):
         used = detector.backend
         p50, p90, p99 = np.percentile(ms, (50, 90, 99)).tolist()
         stages = {stage: median(run[stage] for run in runs) for stage in runs[0]}
         context = str(setup.model), used.name, used.device, used.threads, cpu_name(), described, batch, len(ms)
-        cold = measure_cold_start(setup.model, setup.options, frames[0].shape, batch)
+        cold = measure_cold_start(setup.model, setup.options, shapes[0], batch)
         results.append(Timing(*context, p50, p90, p99, 1000 * batch / fmean(ms), stages, *cold))
     return results
 
 
-def _feeding(call: Callable[[list[Pixels]], object], frames: Sequence[Pixels], batch: int) -> Callable[[], object]:
-    supply = cycle(frames)
+def _feeding(call: Callable[[list[Picture]], None], pictures: Sequence[Picture], batch: int) -> Callable[[], None]:
+    supply = cycle(pictures)
     return lambda: call(list(islice(supply, batch)))
 
 
-def _recording(detector: Detector, runs: list[dict[str, float]]) -> Callable[[list[Pixels]], None]:
-    return lambda frames: runs.append(detector.time_stages(frames))
+def _detect(detector: Detector, pictures: list[Picture]) -> None:
+    detector.batch([picture.for_network(detector.spec) for picture in pictures])
+
+
+def _record_stages(detector: Detector, runs: list[dict[str, float]], pictures: list[Picture]) -> None:
+    start = perf_counter()
+    frames = [picture.for_network(detector.spec) for picture in pictures]
+    scaling_ms = (perf_counter() - start) * 1000
+    runs.append(stages := detector.time_stages(frames))
+    stages[next(iter(stages))] += scaling_ms  # a video's frames are scaled before the pipeline's first stage

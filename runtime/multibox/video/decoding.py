@@ -1,11 +1,13 @@
 """From a video file or a URL to pictures."""
 
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from fractions import Fraction
+from typing import cast
 
 import av
 from av.container import InputContainer
+from av.video.codeccontext import VideoCodecContext
 from av.video.stream import VideoStream
 
 from multibox.devices import Gpu
@@ -31,6 +33,9 @@ def decode(inbox: Inbox, threads: int, gpu: Gpu | None) -> Generator[Captured, N
     with open_video(feed, gpu) as (container, video):
         if feed.is_http and feed.source.live is None and not inbox.frames_seen:
             inbox.live = _is_endless(container)
+        elif feed.source.live is None and container.format.name in SEGMENTED_FORMATS and container.duration:
+            inbox.live = False  # the broadcast has ended, and what its playlist holds has been played
+            return
         if inbox.live:
             threads = 1 if video.width * video.height <= ONE_THREAD_PIXELS else min(threads, MAX_LIVE_THREADS)
         video.thread_type, video.thread_count = "AUTO", 1 if gpu else threads
@@ -77,8 +82,13 @@ def _recorded(container: InputContainer, decoder: "_Decoder", inbox: Inbox) -> I
             if inbox.stop.is_set():
                 return
     except av.FFmpegError:
-        damage.see_error()
+        if not inbox.feed.is_http or (container.size or 0) > 0:  # a server that states no length ends by hanging up
+            damage.see_error()
     yield from decoder.decode(None)
+    if decoder.lost_its_tail:
+        damage.see_error()
+        with suppress(av.FFmpegError):  # it may not be seekable
+            yield from decoder.decode_tail_again(container)
     damage.check()
 
 
@@ -92,6 +102,9 @@ class _Decoder:
         self._by_decoding_time = container.format.name == "avi"  # which stores no other
         self._aspect = Fraction(video.sample_aspect_ratio or 1)
         self._orientation: Orientation | None = None
+        self._codec = video.codec_context
+        self._latest_sent: int | None = None  # presentation times, in the stream's ticks
+        self._latest_decoded: int | None = None
         self._picture = VideoPicture
         if gpu:
             from multibox.video.nvdec import SurfacePicture
@@ -100,7 +113,32 @@ class _Decoder:
 
     def decode(self, packet: "Packet | None", arrival: float | None = None) -> Iterator[Captured]:
         """None asks for the frames that the decoder still holds."""
-        for frame in self._frames(packet):
+        if packet is not None and packet.pts is not None and not packet.is_discard:
+            fresh = packet.is_keyframe or self._latest_sent is None
+            self._latest_sent = packet.pts if fresh else max(packet.pts, self._latest_sent or 0)
+        return self._captured(self._frames(packet), arrival)
+
+    @property
+    def lost_its_tail(self) -> bool:
+        if None in (self._latest_sent, self._latest_decoded, self._tick) or self._by_decoding_time:
+            return False
+        missing = float((self._latest_sent - self._latest_decoded) * self._tick)  # type: ignore[operator]
+        return missing > 0.75 * self.period  # an interlaced frame's second field comes half a frame later
+
+    def decode_tail_again(self, container: InputContainer) -> Iterator[Captured]:
+        """A bad packet that a decoder's threads still hold at the end takes the good frames around it along."""
+        if self._gpu or (reached := self._latest_decoded) is None:
+            return
+        container.seek(reached, stream=self.video)
+        self._codec = cast(VideoCodecContext, av.CodecContext.create(self._codec.name, "r"))
+        self._codec.extradata, self._codec.thread_count = self.video.codec_context.extradata, 1
+        for packet in container.demux(self.video):
+            frames = self._frames(packet)
+            yield from self._captured((one for one in frames if one.pts is not None and one.pts > reached), None)
+
+    def _captured(self, frames: Iterable[av.VideoFrame], arrival: float | None) -> Iterator[Captured]:
+        for frame in frames:
+            self._latest_decoded = frame.pts
             if self._orientation is None:
                 self._orientation = Orientation.of(frame)
             ticks = frame.dts if self._by_decoding_time else frame.pts
@@ -110,7 +148,7 @@ class _Decoder:
 
     def _frames(self, packet: "Packet | None") -> Iterable[av.VideoFrame]:
         try:
-            return self.video.codec_context.decode(packet)
+            return self._codec.decode(packet)
         except av.FFmpegError as error:
             if self._gpu and not isinstance(error, av.error.InvalidDataError):
                 raise DeviceError(f"Cannot decode {self._name} on {self._gpu}: {error.strerror}.") from error

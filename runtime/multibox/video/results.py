@@ -29,17 +29,17 @@ class Result:
     received: float | None
     path: Path | None
     detections: Detections
-    _picture: Picture = field(repr=False)
+    picture: Picture = field(repr=False)
 
     @cached_property
     def frame(self) -> Pixels:
         """The upright [H,W,3] BGR picture, made on first use. It belongs to the caller."""
-        return self._picture.to_bgr()
+        return self.picture.to_bgr()
 
     @property
     def pixel_aspect(self) -> Fraction:
         """A pixel's width over its height, as players show it."""
-        return self._picture.pixel_aspect
+        return self.picture.pixel_aspect
 
     def to_record(self) -> dict[str, Any]:
         """JSON-ready: `source`, `frame`, `timestamp`, `detections` and, if live, `received` in ISO 8601."""

@@ -2,13 +2,18 @@ from pathlib import Path
 
 import click
 
+from multibox import OptionError
+from multibox.extras import require
+from multibox.video.sources import resolve_sources
 from multibox_tools.commands.shared import PATH, Command, backend_options, json_option, score_option
 from multibox_tools.console import console, print_json, print_table
 
 
 @click.command(cls=Command)
 @click.argument("models", type=PATH, nargs=-1, required=True, metavar="MODEL...")
-@click.option("--source", type=PATH, help="An image or a folder of images. Default: a generated 1080p frame.")
+@click.option(
+    "--source", metavar="PATH", help="A video file, an image or a folder of images. Default: a generated 1080p frame."
+)
 @click.option("--batch", type=click.IntRange(1, 1024), metavar="N", default=1, help="Frames a call. Default: 1.")
 @click.option(
     "--time", "seconds", type=click.FloatRange(0, 3600), metavar="SECONDS", default=3.0, help="For each model."
@@ -18,7 +23,7 @@ from multibox_tools.console import console, print_json, print_table
 @json_option
 def bench(
     models: tuple[Path, ...],
-    source: Path | None,
+    source: str | None,
     batch: int,
     seconds: float,
     score: float | None,
@@ -33,9 +38,17 @@ def bench(
     setups = [Setup(model, backend, device, threads, score) for model in models]
     if backend == "all":
         setups = [option for setup in setups for option in setups_here(setup)]
-    frames = load_frames(source)
+    feeds = [] if source is None else resolve_sources([source])
+    if feeds and (len(feeds) > 1 or not feeds[0].paths):
+        raise OptionError("--source is one video file, or images. A camera has its own pace: record a clip of it.")
     with console(stderr=True).status("Timing"):
-        results = benchmark(setups, frames, batch, seconds)
+        if feeds and feeds[0].kind == "video":
+            require("av", "video")
+            from multibox_tools.video_benchmark import benchmark_video
+
+            results = benchmark_video(setups, feeds[0], batch, seconds)
+        else:
+            results = benchmark(setups, load_frames(*feeds[0].paths if feeds else ()), batch, seconds)
     if as_json:
         for result in results:
             print_json(result)
