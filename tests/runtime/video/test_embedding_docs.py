@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import av
+import cv2
 import pytest
 
 from multibox import Detector, Source
@@ -36,7 +37,11 @@ def run(fast, tmp_path, monkeypatch, capsys):
 def test_the_opencv_loop(run):
     lines = run(OPENCV_LOOP)
     assert len(lines) == FRAMES
-    assert set(re.findall("'(.*?)'", lines[0])) == set(Detector("model.onnx")(picture()).labels) != set()
+    assert (
+        set(re.findall("'(.*?)'", lines[0]))
+        == set(Detector("model.onnx")(cv2.VideoCapture("clip.mp4").read()[1]).labels)
+        != set()
+    )
 
 
 def test_streaming_to_a_video(run):

@@ -59,7 +59,7 @@ def test_gpu_decoding_never_falls_back_to_the_cpu(no_gpu, standin, tmp_path):
         Detector(ScriptedBackend(make_spec())).stream(clip, gpu_decode=True)
     with (
         Detector(scripted_pipeline(make_spec())) as detector,
-        pytest.raises(SourceError, match="Cannot decode .* cuda:0"),
+        pytest.raises(SourceError, match=r"Cannot decode .* cuda:0"),
     ):
         next(detector.stream(clip, gpu_decode=True))
 

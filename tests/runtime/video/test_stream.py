@@ -123,7 +123,7 @@ def test_one_that_hangs_or_raises_holds_up_no_other(detector, caplog, monkeypatc
     assert "raises raised KeyError" in caplog.text
     assert "hunter2" not in caplog.text
     release.set()
-    with pytest.raises(SourceError, match="Cannot use frame 0 of bad. The frame is None"):
+    with pytest.raises(SourceError, match=r"Cannot use frame 0 of bad. The frame is None"):
         next(stream)
     assert list(stream) == []
 
@@ -182,7 +182,7 @@ def test_the_class_filter_applies_to_calls_and_streams():
     for found in (detector(frame), detector.batch([frame])[0], next(iter(detector.stream([frame]))).detections):
         assert set(found.labels) == {"class 2", "class 5"}
         np.testing.assert_array_equal(found.xyxy, everything.xyxy[np.isin(everything.class_id, (2, 5))])
-    with pytest.raises(OptionError, match="no class 'cow'. Its classes are: class 0, "):
+    with pytest.raises(OptionError, match=r"no class 'cow'. Its classes are: class 0, "):
         Detector(ScriptedBackend(*outputs), classes="cow")
 
 
