@@ -21,6 +21,7 @@ from multibox.spec import ModelSpec
 from multibox.video.results import Result, SourceStatus
 from multibox.video.sources import Source
 from multibox.video.stream import Stream
+from multibox.video.writer import VideoWriter
 
 __all__ = [
     "Backend",
@@ -42,5 +43,6 @@ __all__ = [
     "SourceError",
     "SourceStatus",
     "Stream",
+    "VideoWriter",
     "draw",
 ]

@@ -17,16 +17,33 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yield a draft path that becomes `path` if the block succeeds, and is removed if not."""
     draft = path.parent / f".{secrets.token_hex(DRAFT_BYTES)}.part{path.suffix}"
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        yield draft
-        with draft.open("r+b") as written:
-            os.fsync(written.fileno())
-        draft.replace(path)
-    except OSError as error:
-        raise OutputError(f"Cannot write {path}: {error.strerror}. Check the path and the free space.") from error
+        with writing(path):
+            yield draft
+            with draft.open("r+b") as written:
+                os.fsync(written.fileno())
+            draft.replace(path)
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """Make the folder, and yield `path` itself. A failure of the system's becomes an `OutputError`."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield path
+    except OSError as error:
+        raise OutputError(f"Cannot write {path}: {error.strerror}. Check the path and the free space.") from error
+
+
+def file_identity(path: StrPath) -> tuple[int, int] | str:
+    """The same for one file under any link or letter case. For a file yet to be made, it is the real path."""
+    try:
+        found = Path(path).stat()
+    except OSError:
+        return os.path.realpath(path)
+    return found.st_dev, found.st_ino
 
 
 def remove_drafts(path: Path) -> None:

@@ -136,6 +136,12 @@ def test_doctor_with_no_gpu(no_gpu, cli):
     assert "C++ compiler" in found["pycuda"]["detail"]
 
 
+def test_doctor_says_whether_video_works(cli, monkeypatch):
+    assert "writes H.264" in findings(cli)["Video"]["detail"]
+    monkeypatch.setitem(sys.modules, "av", None)
+    assert ".[video]" in findings(cli)["Video"]["detail"]
+
+
 def test_doctor_with_a_gpu(gpu, cli):
     found = findings(cli)
     assert all(found[part]["works"] for part in ("NVIDIA driver", "CUDA libraries", "pycuda", "GPU pipeline"))

@@ -3,7 +3,8 @@
 import json
 import logging
 import sys
-from collections.abc import Iterable, Sequence
+import threading
+from collections.abc import Callable, Iterable, Sequence
 
 import click
 import msgspec
@@ -14,14 +15,47 @@ from rich.table import Table
 PIPED_WIDTH = 4096  # a pipe has no edge to wrap at
 
 
+class Footer:
+    """Lines that stay at the foot of the terminal, below whatever any thread prints."""
+
+    def __init__(self) -> None:
+        self._text = ""
+        self._lock = threading.RLock()
+
+    def show(self, text: str) -> None:
+        """No line may be so long that it wraps. Empty text removes the footer."""
+        with self._lock:
+            erase = "\r" + "\x1b[A" * self._text.count("\n") + "\x1b[J" if self._text else ""
+            self._text = text
+            click.echo(erase + text, nl=False, err=True)
+
+    def print_above(self, line: str, err: bool) -> None:
+        with self._lock:
+            text = self._text
+            self.show("")
+            click.echo(line, err=err)
+            self.show(text)
+
+
+footer = Footer()
+
+
 def console(stderr: bool = False) -> Console:
     """Markup is off, so that labels and paths with brackets stay text."""
     width = None if (sys.stderr if stderr else sys.stdout).isatty() else PIPED_WIDTH
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
 
 
+def print_line(text: str) -> None:
+    """Flushed at once."""
+    if sys.stdout.isatty():
+        footer.print_above(text, err=False)
+    else:
+        click.echo(text)
+
+
 def print_json(value: object) -> None:
-    click.echo(json.dumps(msgspec.to_builtins(value)))
+    print_line(json.dumps(msgspec.to_builtins(value)))
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> None:
@@ -34,13 +68,22 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], left: 
     terminal = console()
     with terminal.capture() as drawn:
         terminal.print(table)
-    click.echo("\n".join(line.rstrip() for line in drawn.get().splitlines()))
+    print_line("\n".join(line.rstrip() for line in drawn.get().splitlines()))
+
+
+def shortened(name: str, room: int) -> str:
+    """Paths and URLs differ at their ends, so the start goes."""
+    return name if len(name) <= room else f"...{name[3 - room :]}"
 
 
 def notice(text: str) -> None:
-    click.echo(text, err=True)
+    footer.print_above(text, err=True)
 
 
 class NoticeHandler(logging.Handler):
+    def __init__(self, censor: Callable[[str], str]) -> None:
+        super().__init__(logging.WARNING)
+        self._censor = censor
+
     def emit(self, record: logging.LogRecord) -> None:
-        notice(record.getMessage())
+        notice("Error: " * (record.levelno >= logging.ERROR) + self._censor(record.getMessage()))

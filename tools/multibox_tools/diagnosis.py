@@ -34,6 +34,7 @@ def diagnose() -> list[Finding]:
         "CPU": lambda: f"{cpu_name()}, {cpu_count()} cores",
         "ONNX Runtime, CPU": lambda: str(require("onnxruntime", "cpu").__version__),
         "PyTorch": _torch,
+        "Video": _video,
         "NVIDIA driver": _driver,
         "CUDA libraries": _cuda_libraries,
         "pycuda": _pycuda,
@@ -55,6 +56,12 @@ def _torch() -> str:
     if has_gpu() and not torch.cuda.is_available():
         return f"{torch.__version__}, on the CPU only. To train on the GPU, install a CUDA build that suits the driver."
     return f"{torch.__version__}, on the CPU{' and CUDA' if has_gpu() else ''}"
+
+
+def _video() -> str:
+    av = require("av", "video")
+    writes = "reads video and writes H.264" if "libx264" in av.codecs_available else "reads video, but has no libx264"
+    return f"PyAV {av.__version__}; {writes}"
 
 
 def _driver() -> str:

@@ -1,46 +1,43 @@
-"""Where `detect --out` puts each picture: never on an input, and never two in one place."""
+"""The names that `detect --out FOLDER` gives to pictures and videos."""
 
 import os
 import re
 from pathlib import Path
 
 from multibox import OutputError
-from multibox.images import IMAGE_SUFFIXES
-from multibox.outputs import check_writable
+from multibox.video.sources import Feed
 
 KEPT_SUFFIXES = (".jpg", ".jpeg", ".png")
+LONGEST_STEM = 60  # letters, of up to four bytes each
+WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
 
 
-def picture_paths(images: list[Path], out: Path) -> dict[Path, Path]:
-    """In a folder, pictures keep their places relative to each other, and other formats gain ".png"."""
-    if out.suffix.lower() in IMAGE_SUFFIXES and not out.is_dir():
-        if len(images) > 1:
-            raise OutputError(f"{out} can hold one picture, and there are {len(images)} images. Name a folder.")
-        paths = {images[0]: out}
-    elif re.fullmatch(r"\.[A-Za-z]\w{1,4}", out.suffix) and not out.is_dir():
-        raise OutputError(
-            f"--out takes a folder, or a picture's name such as boxes.jpg, not {out}. For JSON, use --json."
-        )
-    else:
-        located = {image: image.parent.resolve() / image.name for image in images}
-        if len({path.anchor for path in located.values()}) > 1:
-            raise OutputError("The images are on different drives. Draw those of one drive at a time.")
-        root = os.path.commonpath([path.parent for path in located.values()])
-        paths = {
-            image: out / f"{path.relative_to(root)}{'' if path.suffix.lower() in KEPT_SUFFIXES else '.png'}"
-            for image, path in located.items()
-        }
-    inputs = {_identity(image) for image in images}
-    claimed: dict[Path, Path] = {}
-    for image, path in paths.items():
-        check_writable(path)
-        if path.exists() and _identity(path) in inputs:
-            raise OutputError(f"Drawing to {path} would replace an input image. Choose an --out outside the sources.")
-        if _identity(claimed.setdefault(path, image)) != _identity(image):
-            raise OutputError(f"{claimed[path]} and {image} would both be drawn to {path}. Rename one.")
+def picture_paths(images: list[Path], folder: Path) -> dict[Path, Path]:
+    """Pictures keep their places relative to each other, and other formats gain ".png"."""
+    if not images:
+        return {}
+    located = {image: image.parent.resolve() / image.name for image in images}
+    if len({path.anchor for path in located.values()}) > 1:
+        raise OutputError("The images are on different drives. Draw those of one drive at a time.")
+    root = os.path.commonpath([path.parent for path in located.values()])
+    return {
+        image: folder / f"{path.relative_to(root)}{'' if path.suffix.lower() in KEPT_SUFFIXES else '.png'}"
+        for image, path in located.items()
+    }
+
+
+def video_paths(feeds: list[Feed], folder: Path) -> dict[str, Path]:
+    """By each source's name. The files' names are valid, and differ, on every system."""
+    paths, taken = {}, set()
+    for feed in feeds:
+        # A URL's name is already without its password.
+        title = feed.source.name or (feed.paths[0].stem if feed.paths else re.sub(r"^\w+://|\?.*", "", feed.name))
+        stem = re.sub(r"[^\w.-]+", "-", title).strip(".-")[:LONGEST_STEM] or "video"
+        name = stem = f"_{stem}" if WINDOWS_DEVICES.match(stem) else stem
+        number = 1
+        while name.casefold() in taken:
+            number += 1
+            name = f"{stem}-{number}"
+        taken.add(name.casefold())
+        paths[feed.name] = folder / f"{name}.mp4"
     return paths
-
-
-def _identity(path: Path) -> object:
-    """The same for one file under any link or letter case."""
-    return (path.stat().st_dev, path.stat().st_ino) if path.exists() else path

@@ -12,13 +12,13 @@ import torch
 
 from multibox.devices import cpu_count, thread_count
 from multibox.errors import DataError, OptionError
+from multibox.interruption import deferring_stop
 from multibox.outputs import StrPath
 from multibox_train.architectures import architecture_named
 from multibox_train.batches import TrainingPhotos, stream_batches
 from multibox_train.checkpoints import load_checkpoint
 from multibox_train.data import Dataset
 from multibox_train.evaluation import check_labels, evaluate
-from multibox_train.interruption import deferring_stop
 from multibox_train.journal import Journal, Status
 from multibox_train.learner import Learner
 from multibox_train.memory import cache_bytes

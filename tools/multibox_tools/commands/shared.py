@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import re
 import sys
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from typing import Any, TypeVar
 import click
 
 from multibox import MultiboxError, OptionError
+from multibox.video.redaction import redacted
 from multibox_tools.console import NoticeHandler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -18,24 +20,44 @@ PATH = click.Path(path_type=Path)
 
 
 class Command(click.Command):
-    """Shows the library's notices, and turns its errors into one line and an exit status."""
+    """Shows the library's notices, and turns its errors into one line and an exit status.
+
+    None of them repeats a password from the arguments.
+    """
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["censor"] = censor = censoring(args)
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            error.message = censor(error.message)  # type: ignore[misc]
+            raise
 
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe's encoding may lack a label's letters
             sys.stdout.reconfigure(errors="backslashreplace")
-        logger, handler = logging.getLogger("multibox"), NoticeHandler(logging.WARNING)
+        logger, handler = logging.getLogger("multibox"), NoticeHandler(ctx.meta["censor"])
         logger.addHandler(handler)
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly
         except (MultiboxError, OSError) as error:
-            failure = click.ClickException(str(error))
+            failure = click.ClickException(ctx.meta["censor"](str(error)))
             if isinstance(error, OptionError):
                 failure.exit_code = click.UsageError.exit_code  # type: ignore[misc]
             raise failure from error
         finally:
             logger.removeHandler(handler)
+
+
+def censoring(arguments: list[str]) -> Callable[[str], str]:
+    """A function that hides these arguments' passwords in a message, however it quotes them."""
+    values = {value for argument in arguments for value in (argument, argument.partition("=")[2])}
+    secret = [value for value in values if redacted(value) != value and not os.path.lexists(value)]
+    forms = {form for value in secret for form in (value, repr(value)[1:-1], str(Path(value)))}
+    pattern = "|".join(map(re.escape, sorted(forms, key=len, reverse=True)))
+    return lambda text: re.sub(pattern, lambda found: redacted(found[0]), text, flags=re.IGNORECASE)
 
 
 def parse_size(_context: click.Context, _parameter: click.Parameter, text: str | None) -> tuple[int, int] | None:

@@ -8,6 +8,32 @@ from contextlib import contextmanager
 
 REPEAT_SECONDS = 0.5
 
+_unwinding_blocks: set[object] = set()  # they may end in any order
+
+
+@contextmanager
+def unwinding_on_sigterm() -> Iterator[None]:
+    """Where SIGTERM would kill the process outright, it raises SystemExit(143), so that `finally` blocks run."""
+    block = object()
+    if _in_main_thread() and signal.getsignal(signal.SIGTERM) in (signal.SIG_DFL, _unwind):
+        signal.signal(signal.SIGTERM, _unwind)
+        _unwinding_blocks.add(block)
+    try:
+        yield
+    finally:
+        _unwinding_blocks.discard(block)
+        if not _unwinding_blocks and _in_main_thread() and signal.getsignal(signal.SIGTERM) is _unwind:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _unwind(number: int, _frame: object) -> None:
+    raise SystemExit(128 + number)
+
+
+def _in_main_thread() -> bool:
+    """No other may set a handler."""
+    return threading.current_thread() is threading.main_thread()
+
 
 @contextmanager
 def deferring_stop() -> Iterator[threading.Event]:
@@ -15,7 +41,7 @@ def deferring_stop() -> Iterator[threading.Event]:
     stopping = threading.Event()
     received: list[tuple[int, float]] = []
     usual = {}
-    if threading.current_thread() is threading.main_thread():  # no other may set a handler
+    if _in_main_thread():
         usual = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     usual = {number: handler for number, handler in usual.items() if handler not in (None, signal.SIG_IGN)}
 
