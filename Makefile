@@ -4,7 +4,7 @@ VENV ?= .venv
 EXTRAS ?= cpu,rtx,train,video,dev
 BIN := $(VENV)/bin
 
-.PHONY: setup demo test lint test-gpu gpu-checks
+.PHONY: setup demo test lint soak test-gpu gpu-checks
 
 setup: $(VENV)/installed
 
@@ -24,6 +24,11 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Half an hour of cameras that keep dropping out. It needs ffmpeg and mediamtx, which .ci/run installs.
+MINUTES ?= 30
+soak: setup
+	$(BIN)/python benchmarks/soak.py --minutes $(MINUTES)
 
 test-gpu:
 	$(MAKE) setup gpu-checks VENV=.venv-gpu EXTRAS=gpu,train,video,dev PYTHON_GPU=.venv-gpu/bin/python

@@ -1,12 +1,15 @@
 """Opening a video file or a URL with PyAV, and saying in the user's terms why that failed."""
 
 import errno
+import re
 import ssl
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, TypeAlias
+from tempfile import TemporaryFile
+from typing import IO, Any, TypeAlias
+from urllib.parse import quote
 
 import av
 import av.container.core
@@ -23,7 +26,10 @@ Packet: TypeAlias = "av.Packet[Any]"
 OPEN_SECONDS = 10.0
 SILENT_SECONDS = 5.0  # after which a live source counts as lost
 DOWNLOAD_SILENT_SECONDS = 30.0
+PLAYLIST_SUFFIXES = (".m3u8", ".mpd")  # live, but silent for as long as a segment lasts
 TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg would draw a text file as a terminal shows it
+# user:pass/word@host. FFmpeg would look up a host named "user", but "pass" is no port, so it can only be a password.
+UNESCAPED_PASSWORD = re.compile(r"^(\w+://[^:/?#@\[]*:)(?!\d+[/?#])([^@/?#]*[/?#][^@]*(?:@[^@/?#]*)*)(?=@)")
 REASONS: dict[type[Exception], str] = {
     av.error.ConnectionRefusedError: "it refused the connection. Check the address and the port, and that it is on",
     av.error.ExitError: "it does not answer. Check the address and the network",
@@ -55,19 +61,30 @@ def interrupt_on(stop: threading.Event) -> None:
 
 @contextmanager
 def open_video(feed: Feed, gpu: Gpu | None) -> Iterator[tuple[InputContainer, VideoStream]]:
+    with _open(_address(feed), feed, gpu) as container:
+        video = _video_stream(container, feed)
+        # Where an MP4's index comes last and the server cannot go back, opening it found no frame to look at.
+        if video.format or not feed.is_http or not container.format.name.startswith("mov"):
+            yield container, video
+            return
+    with TemporaryFile() as copy:
+        _download(feed, copy)
+        with _open(copy, feed, gpu) as container:
+            yield container, _video_stream(container, feed)
+
+
+def _open(what: str | IO[bytes], feed: Feed, gpu: Gpu | None, kind: str | None = None) -> InputContainer:
     hardware = None
     context: AbstractContextManager[None] = nullcontext()
     if gpu:
         from multibox.video.nvdec import accelerator
 
         hardware, context = accelerator(gpu)
-    address, timeout = f"file:{feed.target}", None  # with the prefix, a colon in the name is no protocol
-    if feed.kind == "url":
-        address, timeout = feed.target, (OPEN_SECONDS, SILENT_SECONDS if feed.live else DOWNLOAD_SILENT_SECONDS)
+    options, timeout = _options(feed), _timeouts(feed)
     try:
         with context:
-            container = av.open(
-                address, container_options=_options(feed), timeout=timeout, metadata_errors="replace", hwaccel=hardware
+            return av.open(
+                what, "r", kind, container_options=options, timeout=timeout, metadata_errors="replace", hwaccel=hardware
             )
     except av.FFmpegError as error:
         if gpu and error.filename is None:  # only the container's own errors name it
@@ -75,8 +92,18 @@ def open_video(feed: Feed, gpu: Gpu | None) -> Iterator[tuple[InputContainer, Vi
         raise explained(error, feed) from error
     except RuntimeError as error:  # the GPU has no decoder for it
         raise DeviceError(f"Cannot decode {feed.name} on {gpu}: {error}. Decode on the CPU.") from error
-    with container:
-        yield container, _video_stream(container, feed)
+
+
+def _download(feed: Feed, copy: IO[bytes]) -> None:
+    """Through FFmpeg, for the same options, errors and interruptions."""
+    with _open(_address(feed), feed, None, "data") as raw:
+        try:
+            for packet in raw.demux():
+                copy.write(bytes(packet))
+        except av.FFmpegError as error:
+            if (raw.size or 0) > 0:  # a server that states no length ends by hanging up
+                raise explained(error, feed) from error
+    copy.seek(0)
 
 
 def explained(error: av.FFmpegError, feed: Feed) -> SourceError:
@@ -91,9 +118,22 @@ def explained(error: av.FFmpegError, feed: Feed) -> SourceError:
             reason = "the host is unknown, or the connection broke"
             if feed.target.partition(":")[0] in ("https", "rtsps", "rtmps"):
                 reason += ", or its certificate is not trusted (name one with the option ca_file)"
-        if "@" in feed.target and any(sign in feed.target.partition("://")[2].rpartition("@")[0] for sign in "/?#"):
+        if re.search(r"://.*[/?#].*@", _address(feed)):
             reason += ". In a password, write / as %2F, ? as %3F and # as %23"
     return SourceError(f"Cannot read {feed.name}: {reason}.")
+
+
+def _address(feed: Feed) -> str:
+    if feed.kind != "url":
+        return f"file:{feed.target}"  # with the prefix, a colon in the name is no protocol
+    return UNESCAPED_PASSWORD.sub(lambda login: login[1] + quote(login[2], safe="%"), feed.target)
+
+
+def _timeouts(feed: Feed) -> tuple[float, float] | None:
+    if feed.kind != "url":
+        return None
+    steady = feed.live and not feed.target.partition("?")[0].endswith(PLAYLIST_SUFFIXES)
+    return OPEN_SECONDS, SILENT_SECONDS if steady else DOWNLOAD_SILENT_SECONDS
 
 
 def _options(feed: Feed) -> dict[str, str]:
@@ -106,6 +146,7 @@ def _options(feed: Feed) -> dict[str, str]:
             options |= {"analyzeduration": "100000", "fpsprobesize": "0"}  # frames must not queue up behind a probe
         if feed.is_http:
             options["reconnect"] = "1"  # resumes a download that a server closed because we read slowly
+            options["live_start_index"] = "-1"  # HLS would start three segments behind, and stay there
     return options | {key: str(value) for key, value in feed.source.options.items()}
 
 

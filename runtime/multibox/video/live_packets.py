@@ -20,6 +20,7 @@ class LivePackets:
     def __init__(self, packets: Iterator[Packet], inbox: Inbox, paced: bool) -> None:
         self._packets, self._inbox, self._paced = packets, inbox, paced
         self._waiting: deque[tuple[Packet, float]] = deque()
+        self._given_up = 0
         self._changed = threading.Condition()
         self._stop = threading.Event()
         self._ended = False
@@ -38,7 +39,8 @@ class LivePackets:
                         continue
                     if not self._waiting:
                         break
-                    oldest = self._waiting.popleft()
+                    oldest, given_up, self._given_up = self._waiting.popleft(), self._given_up, 0
+                self._inbox.count_undecoded(given_up)  # not sooner: the frame in the decoder came before them
                 yield oldest
             if self._error:
                 raise self._error
@@ -73,11 +75,11 @@ class LivePackets:
         with self._changed:
             behind = now - self._waiting[0][1] if self._waiting else 0
             if behind > (JUMP_SECONDS if packet.is_keyframe else GIVE_UP_SECONDS):
-                self._inbox.count_undecoded(len(self._waiting))
+                self._given_up += len(self._waiting)
                 self._waiting.clear()
                 self._awaiting_keyframe = True
             if self._awaiting_keyframe and not packet.is_keyframe and packet.size:
-                self._inbox.count_undecoded(1)
+                self._given_up += 1
                 return
             self._awaiting_keyframe = False
             self._waiting.append((packet, now))

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Generator
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -127,12 +127,19 @@ def _webcam(inbox: Inbox) -> Frames:
         if not camera.isOpened():
             raise SourceError(f"Cannot open {feed.name}. Check that it is plugged in, free, and yours to use.")
         for key, value in feed.source.options.items():
-            setting = getattr(cv2, f"CAP_PROP_{key.upper()}", None)
-            number = cv2.VideoWriter.fourcc(*str(value)) if setting == cv2.CAP_PROP_FOURCC else float(str(value))
-            if setting is None or not camera.set(setting, number):
+            if not _set_option(camera, key, value):
                 log.warning("%s does not take %s=%s. Options are such as frame_width and fps.", feed.name, key, value)
         while (frame := camera.read())[0]:
             yield Captured(ArrayPicture(HostFrame(np.asarray(frame[1]), bgr=True)))
         raise SourceError(f"{feed.name} gives no frames. Check that it is plugged in and free.")
     finally:
         camera.release()
+
+
+def _set_option(camera: cv2.VideoCapture, key: str, value: Any) -> bool:
+    try:
+        setting = getattr(cv2, f"CAP_PROP_{key.upper()}")
+        number = cv2.VideoWriter.fourcc(*value) if setting == cv2.CAP_PROP_FOURCC else float(value)
+    except (AttributeError, TypeError, ValueError, cv2.error):
+        return False
+    return camera.set(setting, number)
