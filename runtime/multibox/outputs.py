@@ -1,12 +1,17 @@
 """Writing files so that a reader sees the old one or the new one, never a part."""
 
+import logging
 import os
 import secrets
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
 from multibox.errors import OutputError
+
+log = logging.getLogger("multibox")
 
 StrPath = str | os.PathLike[str]
 DRAFT_BYTES = 6  # of a draft's random name
@@ -35,6 +40,15 @@ def writing(path: Path) -> Iterator[Path]:
         yield path
     except OSError as error:
         raise OutputError(f"Cannot write {path}: {error.strerror}. Check the path and the free space.") from error
+
+
+def set_aside(path: Path) -> None:
+    """Keep a file that could not be made again, under its name and the time of its last change."""
+    if path.is_file() and not path.is_symlink() and path.stat().st_size:  # /dev/stdout is such a link
+        stem = f"{path.stem}-{time.strftime('%Y%m%d-%H%M%S', time.localtime(path.stat().st_mtime))}"
+        names = (path.with_stem(stem if number == 1 else f"{stem}-{number}") for number in count(1))
+        kept = path.rename(next(name for name in names if not os.path.lexists(name)))
+        log.warning("The earlier %s is now %s.", path, kept)
 
 
 def file_identity(path: StrPath) -> tuple[int, int] | str:

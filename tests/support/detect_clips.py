@@ -1,27 +1,19 @@
 """Small clips to detect in, and reading back the videos that come out."""
 
 import time
-from fractions import Fraction
 from types import SimpleNamespace
 
 import av
 import numpy as np
 
+from support.videos import write_video
+
 PATIENCE_SECONDS = 60
 
 
 def write_clip(path, milliseconds=range(0, 400, 40), size=(96, 64)):
-    with av.open(str(path), "w") as container:
-        video = container.add_stream("libx264", 25, options={"preset": "ultrafast"})
-        video.width, video.height = size
-        video.time_base = video.codec_context.time_base = Fraction(1, 1000)
-        pixels = np.random.default_rng(0).integers(0, 256, (size[1], size[0], 3), np.uint8)
-        for moment in milliseconds:
-            frame = av.VideoFrame.from_ndarray(pixels, format="bgr24")
-            frame.pts, frame.time_base = moment, Fraction(1, 1000)
-            container.mux(video.encode(frame))
-        container.mux(video.encode())
-    return path
+    pixels = np.random.default_rng(0).integers(0, 256, (size[1], size[0], 3), np.uint8)
+    return write_video(path, [pixels] * len(milliseconds), milliseconds, preset="ultrafast")
 
 
 def read_clip(path):

@@ -247,3 +247,16 @@ def test_show_says_what_it_lacks(detect, monkeypatch):
     assert detect("a.mp4", "--show").stderr.startswith("Error: --show needs a display")
     monkeypatch.setitem(sys.modules, "tkinter", None)
     assert "python3-tk" in detect("a.mp4", "--show").stderr
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.jsonl", "a.csv"])
+def test_a_restart_keeps_what_was_recorded_live(cli, fast, tmp_path, name):
+    clip, written = write_clip(tmp_path / "clip.mkv"), []
+    for _ in range(3):
+        assert cli("detect", fast.onnx, clip, "--live", "--out", tmp_path / "out" / name).exit_code == 0
+        written.append((tmp_path / "out" / name).read_bytes())
+    assert sorted(path.read_bytes() for path in (tmp_path / "out").iterdir()) == sorted(written)
+
+
+def test_a_url_in_the_commands_place_shows_no_password(cli):
+    assert "No such command 'rtsp://***@camera'" in cli("rtsp://me:hunter2@camera").stderr

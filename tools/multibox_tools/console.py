@@ -84,6 +84,8 @@ class NoticeHandler(logging.Handler):
     def __init__(self, censor: Callable[[str], str]) -> None:
         super().__init__(logging.WARNING)
         self._censor = censor
+        self.errors = 0
 
     def emit(self, record: logging.LogRecord) -> None:
+        self.errors += record.levelno >= logging.ERROR
         notice("Error: " * (record.levelno >= logging.ERROR) + self._censor(record.getMessage()))

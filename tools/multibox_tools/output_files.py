@@ -14,10 +14,10 @@ from multibox_tools.output_plan import Output
 class OutputFiles(ExitStack):
     """Leaving its block finishes every file."""
 
-    def __init__(self, outputs: list[Output]) -> None:
+    def __init__(self, outputs: list[Output], live: bool) -> None:
         super().__init__()
         self._outputs = outputs
-        self._records = [self.enter_context(output.records(output.path)) for output in outputs if output.records]
+        self._records = [self.enter_context(one.records(one.path, live)) for one in outputs if one.records]
         self._videos: dict[Path, tuple[str, VideoWriter]] = {}
         self._drawn: Counter[Path] = Counter()
         self._filmed: list[Path] = []

@@ -18,7 +18,7 @@ from av.video.stream import VideoStream
 from multibox.arrays import Pixels
 from multibox.drawing import fitted
 from multibox.errors import OutputError
-from multibox.outputs import replacing, writing
+from multibox.outputs import replacing, set_aside, writing
 
 TICKS = 120_000  # a second: every usual frame rate, 23.976 included, is a whole number of them
 TICK = Fraction(1, TICKS)
@@ -50,6 +50,9 @@ def encode(path: Path, shots: Iterable[Shot], live: bool) -> None:
         options = LIVE_MKV if live else {}
     else:
         options = LIVE_MP4 if live else {"movflags": "faststart"}
+    if live:
+        with writing(path):
+            set_aside(path)
     try:
         with (
             (writing if live else replacing)(path) as target,

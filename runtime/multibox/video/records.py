@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, TextIO
 
-from multibox.outputs import StrPath, check_writable, writing
+from multibox.outputs import StrPath, check_writable, set_aside, writing
 from multibox.video.results import Result
 
 CSV_COLUMNS = ("source", "frame", "timestamp", "received", "label", "score", "x1", "y1", "x2", "y2")
@@ -14,16 +14,20 @@ FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 class RecordWriter(ABC):
-    """Writes in place, flushing each result. An earlier file stays until there is a first one."""
+    """Writes in place, flushing each result. An earlier file stays until there is a first one.
 
-    def __init__(self, path: StrPath) -> None:
-        self.path = Path(path)
+    live: a live source is among those written, so an earlier file is kept under another name.
+    """
+
+    def __init__(self, path: StrPath, live: bool = False) -> None:
+        self.path, self._live = Path(path), live
         check_writable(self.path)
         self._file: TextIO | None = None
 
     def write(self, result: Result) -> None:
         with writing(self.path):
-            first = self._file is None
+            if (first := self._file is None) and self._live:
+                set_aside(self.path)
             self._file = self._file or self.path.open("w", encoding="utf-8", errors="backslashreplace", newline="")
             self._add(self._file, result.to_record(), first)
             self._file.flush()

@@ -4,7 +4,6 @@ import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from pathlib import Path
 from queue import Empty, Queue
 from typing import TYPE_CHECKING, Any
@@ -28,7 +27,7 @@ WAITING_FRAMES = 4
 
 def annotated(result: Result) -> Pixels:
     """A new picture of the source's frame, with its boxes drawn."""
-    picture = replace(result).frame  # not the caller's, which may have been drawn on
+    picture = result.picture.to_bgr()  # not the caller's, which may have been drawn on
     draw_onto(picture, result.detections)
     return picture
 
@@ -37,8 +36,8 @@ class VideoWriter:
     """Writes one source's results as H.264, with the source's timing. Close it, or use `with`, to finish the file.
 
     A recording replaces `path` on closing, however the block ends. A live source is written in place, playable at
-    any moment, and loses frames if the encoder is too slow. While a writer is open in the main thread, a SIGTERM that
-    nothing else handles raises SystemExit(143).
+    any moment, and loses frames if the encoder is too slow; an earlier file is renamed. While a writer is open in the
+    main thread, a SIGTERM that nothing else handles raises SystemExit(143).
     """
 
     def __init__(self, path: StrPath) -> None:

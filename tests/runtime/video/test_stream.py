@@ -14,6 +14,7 @@ import pytest
 
 from multibox import Detector, DeviceError, MissingExtraError, OptionError, Source, SourceError
 from support.cases import assert_same_detections, noise, random_outputs, scripted_pipeline
+from support.detect_clips import wait_for
 from support.models import ScriptedBackend, make_spec
 from support.videos import picture, write_video
 
@@ -41,13 +42,6 @@ def numbered(count=None, pause=0.0, made=None):
         time.sleep(pause)
 
 
-def eventually(condition):
-    deadline = time.monotonic() + 20
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
-
-
 def test_a_reused_buffer_loses_no_frame(detector):
     results = list(detector.stream(numbered(50)))
     assert [(one.source, one.index, one.timestamp, one.frame[0, 0, 0]) for one in results] == [
@@ -66,7 +60,7 @@ def test_reading_ahead_is_bounded(detector):
     made = []
     with detector.stream(numbered(made=made)) as stream:
         next(stream)
-        eventually(lambda: len(made) > 4)
+        wait_for(lambda: len(made) > 4)
         time.sleep(0.2)
         assert len(made) <= 8
 
@@ -98,7 +92,7 @@ def test_every_live_frame_is_accounted_for(detector):
 def test_sources_that_are_all_ready_take_turns(detector):
     made = {name: [] for name in "abc"}
     with detector.stream({name: numbered(made=numbers) for name, numbers in made.items()}) as stream:
-        eventually(lambda: min(map(len, made.values())) > 4)
+        wait_for(lambda: min(map(len, made.values())) > 4)
         served = Counter((result.source, time.sleep(0.01))[0] for result in itertools.islice(stream, 60))
     assert max(served.values()) - min(served.values()) <= 3
 
@@ -118,7 +112,7 @@ def test_one_that_hangs_or_raises_holds_up_no_other(detector, caplog, monkeypatc
     stream = detector.stream({"hangs": hanging(), "raises": raising(), "bad": [None], "good": numbered(30)})
     assert Counter(next(stream).source for _ in range(32)) == {"good": 30, "hangs": 1, "raises": 1}
     expected = {"hangs": "stalled", "raises": "failed", "bad": "failed", "good": "ended"}
-    eventually(lambda: {name: status.state for name, status in stream.status().items()} == expected)
+    wait_for(lambda: {name: status.state for name, status in stream.status().items()} == expected)
     assert (stream.poll(0.01), stream.closed) == (None, False)
     assert "raises raised KeyError" in caplog.text
     assert "hunter2" not in caplog.text

@@ -107,7 +107,7 @@ def _detect(
         Source(target, name=name, live=live or None, max_fps=max_fps, options=dict(settings))
         for name, target in map(_name_and_target, sources)
     )
-    files = OutputFiles(plan_outputs(outs, feeds, Path(model)))
+    files = OutputFiles(plan_outputs(outs, feeds, Path(model)), live=any(feed.live for feed in feeds))
 
     def report(result: Result) -> None:
         if as_json:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import click
 
-from multibox import MultiboxError, OptionError
+from multibox import MultiboxError, OptionError, SourceError
 from multibox.video.redaction import redacted
 from multibox_tools.console import NoticeHandler
 
@@ -43,12 +43,20 @@ class Command(click.Command):
         except BrokenPipeError:
             raise  # click ends quietly
         except (MultiboxError, OSError) as error:
+            if isinstance(error, SourceError) and handler.errors:  # a stream logs each failure as it happens
+                raise click.exceptions.Exit(1) from error
             failure = click.ClickException(ctx.meta["censor"](str(error)))
             if isinstance(error, OptionError):
                 failure.exit_code = click.UsageError.exit_code  # type: ignore[misc]
             raise failure from error
         finally:
             logger.removeHandler(handler)
+
+
+class Group(click.Group):
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        """What stands in the command's place may be a URL."""
+        return super().resolve_command(ctx, [redacted(args[0]), *args[1:]])
 
 
 def censoring(arguments: list[str]) -> Callable[[str], str]:
