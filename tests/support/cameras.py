@@ -23,6 +23,7 @@ import numpy as np
 HOST, FPS, SIZE = "127.0.0.1", 25, (160, 96)
 ROWS, COLUMNS = 4, 8
 KEYFRAME_SECONDS = 1
+PIPE_FRAMES = 5  # the most that can wait between a camera and its ffmpeg
 H264 = "-c:v libx264 -preset ultrafast -tune zerolatency"
 H265 = "-c:v libx265 -preset ultrafast -tune zerolatency -x265-params log-level=none:pools=none"
 B_FRAMES = "-c:v libx264 -preset veryfast -x264-params bframes=2:b-adapt=0:rc-lookahead=0:sync-lookahead=0"
@@ -91,6 +92,7 @@ class Camera:
 
     def __init__(self, output, codec=H264, size=SIZE, stdout=None):
         self.size, self._output, self._codec, self._stdout = size, output, codec, stdout
+        self.sent = 0  # the last frame's number
         self.start()
 
     def start(self):
@@ -115,6 +117,7 @@ class Camera:
                 time.sleep(max(0, number / FPS - time.monotonic()))
                 pipe.write(draw_number(number, size).tobytes())
                 pipe.flush()
+                self.sent = number
 
 
 class Server:
@@ -138,6 +141,8 @@ class Server:
         for path in paths:
             self.cameras[path] = Camera(["-f", "rtsp", "-rtsp_transport", "tcp", self.url(path)], **settings)
         wait_until(lambda: all(f"is publishing to path '{path}'" in self.log() for path in paths))
+        settled = time.monotonic() * FPS + PIPE_FRAMES  # frames drawn while ffmpeg was starting are old on arrival
+        wait_until(lambda: all(self.cameras[path].sent > settled for path in paths))
         return {path: self.url(path) for path in paths}
 
     def start(self):
