@@ -11,6 +11,8 @@ setup: $(VENV)/installed
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable ".[$(EXTRAS)]"
+	@# For an example's test. With its dependencies, it would replace the headless OpenCV.
+	$(BIN)/python -m pip install --quiet --no-deps "trackers>=2.6"
 	touch $@
 
 demo: setup
