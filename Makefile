@@ -1,7 +1,7 @@
 # Every target first sets up .venv. On a GPU machine, `make test-gpu` uses a second one with the gpu extra.
 PYTHON ?= python3
 VENV ?= .venv
-EXTRAS ?= cpu,rtx,train,video,dev
+EXTRAS ?= cpu,openvino,rtx,train,video,dev
 BIN := $(VENV)/bin
 
 .PHONY: setup demo test lint soak test-gpu gpu-checks

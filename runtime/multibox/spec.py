@@ -10,6 +10,7 @@ from msgspec import Meta
 from multibox.errors import ModelError
 
 FORMAT_VERSION = 1
+PRECISION_VERSION = 2  # adds `precision`. An FP32 model needs none, so it stays open to earlier releases
 METADATA_KEY = "multibox.spec"
 INPUT_NAME = "images"
 OUTPUT_NAMES = ("offsets", "scores")
@@ -17,6 +18,7 @@ MAX_SIDE = 4096
 MAX_CANDIDATES = 1024  # top_k and max_detections: what one CUDA block holds in shared memory
 MAX_SCORES = 2**27  # priors times classes
 
+Precision = Literal["fp32", "fp16", "bf16", "int8", "int8-tensorrt"]
 Side = Annotated[int, Meta(ge=1, le=MAX_SIDE)]
 Positive = Annotated[float, Meta(gt=0)]
 Share = Annotated[float, Meta(ge=0, le=1)]
@@ -51,6 +53,7 @@ class ModelSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     iou_threshold: Share
     top_k: Cap
     max_detections: Cap
+    precision: Precision = "fp32"
 
     def __post_init__(self) -> None:
         if self.prior_count * len(self.labels) > MAX_SCORES:
@@ -75,7 +78,14 @@ class ModelSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
             )
 
     def to_metadata(self) -> dict[str, str]:
-        return {METADATA_KEY: msgspec.json.encode(self).decode()}
+        fields = msgspec.structs.asdict(self)
+        if self.precision == "fp32":
+            del fields["precision"]
+        return {METADATA_KEY: msgspec.json.encode(fields).decode()}
+
+    def in_precision(self, precision: Precision) -> "ModelSpec":
+        version = FORMAT_VERSION if precision == "fp32" else PRECISION_VERSION
+        return msgspec.structs.replace(self, precision=precision, format_version=version)
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, str] | None, origin: Path) -> "ModelSpec":
@@ -95,9 +105,9 @@ def decode_versioned(text: str | bytes, kind: type[Stored], origin: Path) -> Sto
     """Parse and validate stored JSON. The version is read first: a newer file's fields mean nothing here."""
     try:
         version = msgspec.json.decode(text, type=_Versioned).format_version
-        if version > FORMAT_VERSION:
+        if version > PRECISION_VERSION:
             raise ModelError(
-                f"{origin} has format version {version}, and this multibox reads up to {FORMAT_VERSION}. "
+                f"{origin} has format version {version}, and this multibox reads up to {PRECISION_VERSION}. "
                 "Upgrade multibox."
             )
         return msgspec.json.decode(text, type=kind)
