@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from multibox import Backend
-from multibox.backends.selection import check_backend, has_cuda_pipeline, open_backend
+from multibox.backends.selection import check_backend, has_cuda_pipeline, open_backend, open_on_cpu
 from multibox.devices import thread_count
 from multibox.extras import require
 from multibox.model_files import model_kind, read_checkpoint_spec
@@ -34,6 +34,8 @@ def open_model(
 
 def open_reference(model: Path, threads: int | None = None) -> Backend:
     """The plainest way to run a model: on the CPU, unless it is an engine."""
+    if model_kind(model) == "onnx":
+        return open_on_cpu(model, ("onnxruntime", "openvino"), threads)
     return open_model(model, device=None if model_kind(model) == "engine" else "cpu", threads=threads)
 
 

@@ -25,7 +25,7 @@ class Detector:
     """Finds objects in frames. Any thread may call it; close it, or use `with`, to release its device.
 
     model: an ONNX file, an engine, or an object with the `Backend` protocol, which the detector then owns.
-    backend: "tensorrt" or "onnxruntime". device: "cpu", "cuda" or "cuda:N". Left out, the fastest that works here.
+    backend: "tensorrt", "onnxruntime" or "openvino". device: "cpu", "cuda" or "cuda:N". Left out, the fastest here.
     threads: CPU threads for the network. score, iou: thresholds; the model's own unless given.
     color: the channel order of array frames. classes: the labels to report; all unless given.
     """

@@ -94,6 +94,15 @@ def thread_count(threads: int | None) -> int:
 
 
 def cpu_name() -> str:
+    return _cpu_info("model name") or platform.processor() or platform.machine()
+
+
+def cpu_has_bfloat16() -> bool:
+    """False where the system does not say."""
+    return "avx512_bf16" in _cpu_info("flags").split()
+
+
+def _cpu_info(field: str) -> str:
     info = Path("/proc/cpuinfo")
-    match = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
-    return match[1] if match else platform.processor() or platform.machine()
+    match = re.search(rf"^{field}\s*: (.+)", info.read_text(), re.MULTILINE) if info.exists() else None
+    return match[1] if match else ""

@@ -22,6 +22,7 @@ DESCRIPTIONS: dict[Kind, str] = {
     "onnx": "an ONNX file (.onnx)",
     "engine": "a TensorRT engine (.engine)",
 }
+TENSORRT_SUFFIX = ".tensorrt"
 
 
 def model_kind(path: Path, *accepted: Kind) -> Kind:
@@ -74,6 +75,29 @@ def parse_onnx(content: bytes, origin: Path) -> tuple["ModelProto", ModelSpec]:
     ] * 2:
         raise ModelError(f"{origin} must take uint8 and give float32. If you convert it, keep those types.")
     return model, spec
+
+
+def read_onnx_spec(path: Path) -> ModelSpec:
+    return parse_onnx(read_model_bytes(path), path)[1]
+
+
+def tensorrt_form(path: Path) -> Path:
+    """Where an INT8 export puts its form for TensorRT, beside the one for CPUs."""
+    return path.with_suffix(TENSORRT_SUFFIX + path.suffix)
+
+
+def other_form_hint(spec: ModelSpec, path: Path) -> str:
+    """What to do with an INT8 file that has reached the wrong kind of device."""
+    for_cpus = path.with_name(path.stem.removesuffix(TENSORRT_SUFFIX) + path.suffix)
+    other = tensorrt_form(path) if spec.precision == "int8" else for_cpus
+    if other != path and other.is_file():
+        return f"Use {other}."
+    return "Export it again with export-ssd --precision int8, which writes both NAME.onnx and NAME.tensorrt.onnx."
+
+
+def check_runs_on_gpu(spec: ModelSpec, path: Path) -> None:
+    if spec.precision == "int8":
+        raise ModelError(f"{path} is the INT8 form for CPUs, and a GPU needs TensorRT's. {other_form_hint(spec, path)}")
 
 
 def read_checkpoint_spec(path: Path) -> ModelSpec:

@@ -20,7 +20,7 @@ from multibox.devices import cpu_name, gpu_ordinal, has_gpu
 from multibox.extras import is_installed, require
 from multibox.frames import as_frame
 from multibox.images import find_images, read_rgb
-from multibox.model_files import model_kind
+from multibox.model_files import model_kind, read_onnx_spec
 from multibox.video.pictures import ArrayPicture, Picture
 from multibox_export.loading import open_model
 from multibox_tools.cold_start import measure_cold_start
@@ -80,10 +80,12 @@ def setups_here(setup: Setup) -> list[Setup]:
     gpu, cpu, cuda = ordinal is not None and has_gpu(), setup.device is None or ordinal is None, f"cuda:{ordinal}"
     options = []
     if (kind := model_kind(setup.model)) == "onnx":
+        gpu = gpu and read_onnx_spec(setup.model).precision != "int8"
         options = [
             ("tensorrt", cuda, gpu and can_run_engines(ordinal or 0)),
             ("onnxruntime", cuda, gpu and has_cuda_provider()),
             ("onnxruntime", "cpu", cpu and is_installed("onnxruntime")),
+            ("openvino", "cpu", cpu and is_installed("openvino")),
         ]
     elif kind == "checkpoint":
         options = [("torch", cuda, gpu and require("torch", "train").cuda.is_available()), ("torch", "cpu", cpu)]

@@ -9,6 +9,7 @@ import onnx.parser
 
 from multibox import DeviceError, MissingExtraError, MultiboxError
 from multibox.backends.onnx_runtime import has_cuda_provider, open_session
+from multibox.backends.open_vino import has_bfloat16, import_openvino
 from multibox.backends.tensorrt.library import installed_library
 from multibox.cuda.compiler import nvrtc_version
 from multibox.cuda.context import primary_context
@@ -33,6 +34,7 @@ def diagnose() -> list[Finding]:
     checks: dict[str, Callable[[], str]] = {
         "CPU": lambda: f"{cpu_name()}, {cpu_count()} cores",
         "ONNX Runtime, CPU": lambda: str(require("onnxruntime", "cpu").__version__),
+        "OpenVINO": _openvino,
         "PyTorch": _torch,
         "Video": _video,
         "NVIDIA driver": _driver,
@@ -49,6 +51,11 @@ def diagnose() -> list[Finding]:
         except MultiboxError as error:
             findings.append(Finding(part, False, str(error)))
     return findings
+
+
+def _openvino() -> str:
+    version = import_openvino().__version__.partition("-")[0]
+    return f"{version}; a bf16 model runs in {'bfloat16' if has_bfloat16() else 'FP32'} on this CPU"
 
 
 def _torch() -> str:

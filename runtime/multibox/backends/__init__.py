@@ -1,1 +1,1 @@
-"""What executes a network: ONNX Runtime or TensorRT."""
+"""What executes a network: ONNX Runtime, OpenVINO or TensorRT."""

@@ -8,7 +8,7 @@ from multibox.arrays import Floats, Pixels
 from multibox.devices import Gpu, thread_count
 from multibox.errors import DeviceError, OptionError
 from multibox.extras import install_command, is_installed, require
-from multibox.model_files import damaged, parse_onnx, read_model_bytes
+from multibox.model_files import damaged, read_model_bytes, read_onnx_spec
 from multibox.spec import INPUT_NAME, OUTPUT_NAMES
 
 CUDA_PROVIDER = "CUDAExecutionProvider"
@@ -51,7 +51,7 @@ def open_session(content: bytes, path: Path, gpu: Gpu | None, threads: int | Non
 class OnnxRuntimeBackend:
     def __init__(self, path: Path, gpu: Gpu | None = None, threads: int | None = None) -> None:
         content = read_model_bytes(path)
-        self.spec = parse_onnx(content, path)[1]
+        self.spec = read_onnx_spec(path)
         self.name = "onnxruntime"
         self.device = str(gpu or "cpu")
         self.threads = None if gpu else thread_count(threads)

@@ -1,19 +1,31 @@
 """Which backend runs a model file. What the caller names is used or refused, never replaced."""
 
+import logging
 from pathlib import Path
 
 from multibox.backends.onnx_runtime import OnnxRuntimeBackend, has_cuda_provider
+from multibox.backends.open_vino import OpenVinoBackend
 from multibox.backends.protocol import Backend
 from multibox.backends.tensorrt.library import installed_library
-from multibox.devices import find_gpu, gpu_ordinal, has_gpu, thread_count
+from multibox.devices import cpu_has_bfloat16, find_gpu, gpu_ordinal, has_gpu, thread_count
 from multibox.errors import ModelError, OptionError
-from multibox.extras import is_installed
-from multibox.model_files import DESCRIPTIONS, Kind, model_kind
+from multibox.extras import install_command, is_installed
+from multibox.model_files import DESCRIPTIONS, Kind, check_runs_on_gpu, model_kind, other_form_hint, read_onnx_spec
+from multibox.spec import ModelSpec, Precision
 
-BACKENDS: dict[Kind, tuple[str, ...]] = {  # fastest first
+log = logging.getLogger("multibox")
+
+BACKENDS: dict[Kind, tuple[str, ...]] = {
     "checkpoint": ("torch",),
-    "onnx": ("tensorrt", "onnxruntime"),
+    "onnx": ("tensorrt", "onnxruntime", "openvino"),
     "engine": ("tensorrt",),
+}
+CPU_ORDER: dict[Precision, tuple[str, ...]] = {  # fastest first, as in docs/runtime.md
+    "fp32": ("onnxruntime", "openvino"),
+    "fp16": ("openvino", "onnxruntime"),
+    "bf16": ("openvino", "onnxruntime"),
+    "int8": ("openvino", "onnxruntime"),
+    "int8-tensorrt": ("openvino", "onnxruntime"),
 }
 
 
@@ -34,7 +46,7 @@ def can_run_engines(ordinal: int = 0) -> bool:
 def open_backend(
     path: Path, backend: str | None = None, device: str | None = None, threads: int | None = None
 ) -> Backend:
-    """Open an ONNX file or an engine: on TensorRT, else ONNX Runtime's CUDA provider, else the CPU."""
+    """Open an ONNX file or an engine: on TensorRT, else ONNX Runtime's CUDA provider, else by `CPU_ORDER`."""
     kind = model_kind(path)
     if kind == "checkpoint":
         raise ModelError(
@@ -44,18 +56,37 @@ def open_backend(
     check_backend(kind, backend)
     thread_count(threads)
     ordinal = 0 if device is None else gpu_ordinal(device)
-    if kind == "engine" or backend == "tensorrt":
-        if ordinal is None:
-            raise OptionError("TensorRT runs only on a GPU. Pass device 'cuda', or run the ONNX file on onnxruntime.")
-        return _open_tensorrt(path, kind, ordinal)
-    if ordinal is not None:
-        if backend is None and can_run_engines(ordinal):
+    if ordinal is None and (kind == "engine" or backend == "tensorrt"):
+        raise OptionError("TensorRT runs only on a GPU. Pass device 'cuda', or run the ONNX file on onnxruntime.")
+    if kind == "engine":
+        return _open_tensorrt(path, kind, ordinal or 0)
+    gpu_named = backend == "tensorrt" or (device is not None and ordinal is not None)
+    if gpu_named and backend == "openvino":
+        raise OptionError("The openvino backend runs only on the CPU. Pass device 'cpu', or use tensorrt.")
+    spec = read_onnx_spec(path)
+    if gpu_named:
+        check_runs_on_gpu(spec, path)
+    if ordinal is not None and backend != "openvino" and spec.precision != "int8":
+        if backend == "tensorrt" or (backend is None and can_run_engines(ordinal)):
             return _open_tensorrt(path, kind, ordinal)
-        if device is not None:
+        if gpu_named or (has_cuda_provider() and has_gpu()):
             return OnnxRuntimeBackend(path, find_gpu(ordinal), threads)
-        if has_cuda_provider() and has_gpu():
-            return OnnxRuntimeBackend(path, find_gpu(ordinal), threads)
-    return OnnxRuntimeBackend(path, None, threads)
+    opened = open_on_cpu(path, CPU_ORDER[spec.precision] if backend is None else (backend,), threads)
+    _mention_faster(spec, path, for_want_of_openvino=backend is None and opened.name != "openvino")
+    return opened
+
+
+def open_on_cpu(path: Path, order: tuple[str, ...], threads: int | None) -> Backend:
+    """Open an ONNX file on the first of these backends that is installed."""
+    name = next(filter(is_installed, order), order[0])
+    return OpenVinoBackend(path, threads) if name == "openvino" else OnnxRuntimeBackend(path, None, threads)
+
+
+def _mention_faster(spec: ModelSpec, path: Path, for_want_of_openvino: bool) -> None:
+    if spec.precision == "int8-tensorrt":
+        log.warning("%s is the INT8 form for TensorRT, and this is a CPU. %s", path, other_form_hint(spec, path))
+    elif for_want_of_openvino and (spec.precision == "int8" or (spec.precision == "bf16" and cpu_has_bfloat16())):
+        log.warning("%s runs faster on OpenVINO. Install it: %s", path, install_command("openvino"))
 
 
 def _open_tensorrt(path: Path, kind: Kind, ordinal: int) -> Backend:

@@ -84,6 +84,6 @@ score_option = click.option("--score", type=click.FloatRange(0, 1), metavar="S",
 
 
 def backend_options(*more_backends: str) -> Callable[[Function], Function]:
-    names = click.Choice(["tensorrt", "onnxruntime", "torch", *more_backends], case_sensitive=False)
+    names = click.Choice(["tensorrt", "onnxruntime", "openvino", "torch", *more_backends], case_sensitive=False)
     backend_option = click.option("--backend", type=names, help="Default: the fastest that works here.")
     return lambda function: backend_option(device_option(threads_option(function)))

@@ -8,7 +8,7 @@ from multibox.backends.tensorrt.library import Library
 from multibox.cuda.context import primary_context
 from multibox.devices import Gpu
 from multibox.errors import ModelError, OptionError
-from multibox.model_files import parse_onnx
+from multibox.model_files import check_runs_on_gpu, parse_onnx
 from multibox.spec import INPUT_NAME
 
 DEFAULT_MAX_BATCH = 8
@@ -28,6 +28,7 @@ def build_engine(content: bytes, origin: Path, library: Library, where: Gpu | st
     if not 1 <= max_batch <= MAX_BATCH:
         raise OptionError(f"--max-batch is from 1 to {MAX_BATCH}, not {max_batch}.")
     spec = parse_onnx(content, origin)[1]
+    check_runs_on_gpu(spec, origin)
     target = target_for(library, where)
     library.check_supports(target.arch)
     library.errors.clear()
