@@ -15,6 +15,7 @@ from support.models import lively_network
 
 pytest.register_assert_rewrite("support.cases", "standins")
 REAL_GPU = has_gpu() and has_cuda_pipeline()
+_EXPORTED = {}
 
 
 def pytest_addoption(parser):
@@ -78,6 +79,17 @@ def ssd300(tmp_path_factory):
 @pytest.fixture(params=["fast", "ssd300"])
 def each_model(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session", params=["ssd-fast", "ssd300", "ssd512", "ssdlite", "grid"])
+def every_model(request, tmp_path_factory):
+    """Each architecture in turn, as a checkpoint and an ONNX file."""
+    name = request.param
+    if name in ("ssd-fast", "ssd300"):
+        return request.getfixturevalue(name.removeprefix("ssd-"))
+    if name not in _EXPORTED:  # pytest keeps only one parameter's value at a time
+        _EXPORTED[name] = _stored(name, (160, 96) if name == "grid" else None, tmp_path_factory.mktemp(name))
+    return _EXPORTED[name]
 
 
 @pytest.fixture(scope="session")

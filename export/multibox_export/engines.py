@@ -1,15 +1,19 @@
 """Building an engine file."""
 
 from pathlib import Path
+from typing import Literal
+
+from msgspec.structs import replace
 
 from multibox import DeviceError, OptionError
 from multibox.backends.tensorrt.building import DEFAULT_MAX_BATCH, build_engine
-from multibox.backends.tensorrt.engine_file import EngineFacts, write_engine
+from multibox.backends.tensorrt.engine_file import Engine, EngineFacts, sha256, write_engine
 from multibox.backends.tensorrt.library import Library, installed_library, load_library
 from multibox.devices import Gpu, find_gpu, gpu_ordinal, has_gpu
 from multibox.extras import install_command, is_installed
-from multibox.model_files import check_output_name, model_kind, read_model_bytes
+from multibox.model_files import check_output_name, model_kind, parse_onnx, read_model_bytes
 from multibox.outputs import StrPath, check_writable
+from multibox_export.half_precision import to_half
 
 ARCH_WITHOUT_GPU = "sm89"
 
@@ -18,18 +22,31 @@ def build_engine_file(
     model: StrPath,
     out: StrPath,
     *,
+    precision: Literal["fp16"] | None = None,
     max_batch: int = DEFAULT_MAX_BATCH,
     arch: str | None = None,
     device: str | None = None,
 ) -> EngineFacts:
-    """Write the engine to `out` and its facts beside it: for a GPU here, or with TensorRT-RTX for a named `arch`."""
+    """Write the engine to `out` and its facts beside it: for a GPU here, or with TensorRT-RTX for a named `arch`.
+
+    With no `precision`, the engine has the file's own.
+    """
+    if precision not in (None, "fp16"):
+        raise OptionError(f"An engine is built in its file's precision or in fp16, not {precision!r}. Use export-ssd.")
     model, out = Path(model), Path(out)
     model_kind(model, "onnx")
     check_output_name(out, "engine")
     check_writable(out)
-    engine = build_engine(read_model_bytes(model), model, *_choose_builder(arch, device), max_batch)
-    write_engine(out, engine)
-    return engine.facts
+    source, builder = read_model_bytes(model), _choose_builder(arch, device)
+    plan, facts = build_engine(_in_half(source, model) if precision else source, model, *builder, max_batch)
+    facts = replace(facts, onnx_sha256=sha256(source))  # the file that the user has, for the check of staleness
+    write_engine(out, Engine(plan, facts))
+    return facts
+
+
+def _in_half(content: bytes, origin: Path) -> bytes:
+    model, spec = parse_onnx(content, origin)
+    return content if spec.precision == "fp16" else to_half(model, origin=origin).SerializeToString()
 
 
 def _choose_builder(arch: str | None, device: str | None) -> tuple[Library, Gpu | str]:

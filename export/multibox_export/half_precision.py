@@ -14,9 +14,9 @@ from multibox.backends.onnx_runtime import open_session
 from multibox.frames import as_host_frame
 from multibox.preprocess import preprocess
 from multibox.spec import INPUT_NAME
-from multibox_export.parity import generated_images
+from multibox_export.parity import generated_shapes
 
-LARGEST = 65504 / 8  # the margin is for images that excite the network more than the measured ones
+LARGEST = 65504 / 8  # photos have excited a layer up to 4.4 times as much as generated images did
 LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 SUFFIX = ".fp16"
 
@@ -28,7 +28,7 @@ def to_half(model: ModelProto, images: Iterable[Pixels] | None = None, origin: P
     if spec.precision not in ("fp32", "bf16"):
         raise ModelError(f"{origin} is {spec.precision}, and only FP32 converts to fp16. Use the FP32 ONNX file.")
     if images is None:
-        images = (preprocess(as_host_frame(image), spec).image for image in generated_images())
+        images = (preprocess(as_host_frame(image), spec).image for image in generated_shapes(4))
     model = onnx.shape_inference.infer_shapes(model)  # a copy
     graph = model.graph
     large = {name for name, peak in measure_peaks(model, images, origin).items() if not peak <= LARGEST}

@@ -1,5 +1,6 @@
 """Comparing two forms of one model, stage by stage."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -15,12 +16,15 @@ from multibox.host_pipeline import batched
 from multibox.postprocess import Thresholds, placed_boxes, to_source
 from multibox.preprocess import Prepared, preprocess
 from multibox.priors import make_priors
-from multibox_export.pairing import BOX_TOLERANCE, SCORE_TOLERANCE, Answer, Pairing, pair_detections
+from multibox.spec import Precision
+from multibox_export.pairing import Answer, Pairing, Rules, pair_detections
+from multibox_export.tolerances import EXACT, TOLERANCES, Tolerance, lowest
 
 OFFSET_TOLERANCE = 1e-4  # of the reference's range
 WANTED_CANDIDATES = 20  # an image's threshold is lowered until this many scores pass
 BATCH = 3  # more than one, to exercise the batch axis
 GENERATED_SIZES = ((640, 480), (333, 500), (1280, 720), (200, 150))
+SHAPE_IMAGES = 12
 
 
 @dataclass(frozen=True)
@@ -32,12 +36,16 @@ class Stage:
 
 @dataclass(frozen=True)
 class ParityReport:
-    """`detections` counts the pairs that were compared, at score thresholds down to `lowest_score`."""
+    """`detections` counts the pairs that were compared, at score thresholds down to `lowest_score`.
+
+    `precision` is the lower of the two models', whose tolerance applied.
+    """
 
     stages: list[Stage]
     images: int = 0
     detections: int = 0
     lowest_score: float | None = None
+    precision: Precision = "fp32"
 
     @property
     def first_difference(self) -> Stage | None:
@@ -46,12 +54,17 @@ class ParityReport:
 
 def compare(reference: Backend, candidate: Backend, images: Iterable[Any] | None = None) -> ParityReport:
     """Compare the specs, the raw tensors, then the detections, on paths or BGR arrays, or else on generated images."""
+    precision = lowest(reference.spec.precision, candidate.spec.precision)
+    tolerance = TOLERANCES[precision]
     stages = _compare_specs(reference.spec, candidate.spec)
     if not all(stage.equal for stage in stages):
-        return ParityReport(stages)
+        return ParityReport(stages, precision=precision)
     backends, spec = (reference, candidate), reference.spec
+    strays = tolerance.generated_strays if images is None else tolerance.strays
+    if images is None:
+        images = generated_images() if tolerance is EXACT else generated_shapes(SHAPE_IMAGES)
     errors, pairings, thresholds = [], [], []
-    for frames in batched(map(as_host_frame, generated_images() if images is None else images), BATCH):
+    for frames in batched(map(as_host_frame, images), BATCH):
         prepared = [preprocess(frame, spec) for frame in frames]
         outputs = [backend.infer(np.stack([one.image for one in prepared])) for backend in backends]
         (offsets, scores), (other_offsets, other_scores) = outputs
@@ -63,17 +76,18 @@ def compare(reference: Backend, candidate: Backend, images: Iterable[Any] | None
             _answers(backend, frames, prepared, output, limits)
             for backend, output in zip(backends, outputs, strict=True)
         ]
-        pairings += [pair_detections(first, second, limits, spec) for first, second in zip(*answers, strict=True)]
+        rules = Rules(limits, spec, tolerance)
+        pairings += [pair_detections(first, second, rules) for first, second in zip(*answers, strict=True)]
         thresholds.append(limits)
     if not pairings:
         raise ImageError("There are no images to compare on. Pass some, or leave them out for generated ones.")
     offset_error, score_error = np.max(errors, axis=0).tolist()
     stages += [
-        Stage("offsets", offset_error <= OFFSET_TOLERANCE, f"off by {offset_error:.1e} of their range, limit 1e-04"),
-        Stage("scores", score_error <= SCORE_TOLERANCE, f"off by {score_error:.1e}, limit {SCORE_TOLERANCE:.0e}"),
-        _summarise(pairings),
+        _tensor_stage("offsets", offset_error, " of their range", OFFSET_TOLERANCE, tolerance),
+        _tensor_stage("scores", score_error, "", EXACT.score, tolerance),
+        _summarise(pairings, tolerance, strays),
     ]
-    return ParityReport(stages, len(pairings), sum(one.paired for one in pairings), min(thresholds).score)
+    return ParityReport(stages, len(pairings), sum(one.paired for one in pairings), min(thresholds).score, precision)
 
 
 def generated_images() -> Iterator[Pixels]:
@@ -84,14 +98,31 @@ def generated_images() -> Iterator[Pixels]:
         yield (128 + np.sum(layers, axis=0)).clip(0, 255).astype(np.uint8)
 
 
+def generated_shapes(count: int) -> Iterator[Pixels]:
+    """Piles of ellipses. Hard edges excite a trained network as photos do; on blobs, damage is lost in rounding."""
+    rng = np.random.default_rng(0)
+    for _ in range(count):
+        image = np.full((480, 640, 3), 128, np.uint8)
+        for size in np.geomspace(400, 6, 150):
+            centre, axes = rng.uniform(0, (640, 480)), size * rng.uniform(0.4, 1.2, 2)
+            ellipse = centre.tolist(), axes.tolist(), rng.uniform(0, 180)
+            cv2.ellipse(image, ellipse, rng.integers(0, 256, 3).tolist(), cv2.FILLED)
+        yield image
+
+
 def _compare_specs(reference: ModelSpec, candidate: ModelSpec) -> list[Stage]:
+    same = "identical"
+    if reference.precision != candidate.precision:
+        same += f" but for the precision: {reference.precision} and {candidate.precision}"
+        reference = reference.in_precision("fp32")
+        candidate = candidate.in_precision("fp32")
     first, second = msgspec.structs.asdict(reference), msgspec.structs.asdict(candidate)
     changed = [
         f"{key}: {first[key]} and {second[key]}" for key in first if key != "priors" and first[key] != second[key]
     ]
     same_priors = reference.priors == candidate.priors
     return [
-        Stage("spec", not changed, "; ".join(changed) or "identical"),
+        Stage("spec", not changed, "; ".join(changed) or same),
         Stage(
             "priors", same_priors, f"{reference.prior_count:,} identical" if same_priors else "sizes or grids differ"
         ),
@@ -119,10 +150,21 @@ def _answers(
     ]
 
 
-def _summarise(pairings: list[Pairing]) -> Stage:
+def _tensor_stage(name: str, error: float, unit: str, limit: float, tolerance: Tolerance) -> Stage:
+    if tolerance is EXACT:
+        return Stage(name, error <= limit, f"off by {error:.1e}{unit}, limit {limit:.0e}")
+    return Stage(name, math.isfinite(error), f"off by {error:.1e}{unit}; need only be finite")
+
+
+def _summarise(pairings: list[Pairing], tolerance: Tolerance, strays: float) -> Stage:
     paired, excused, different, _ = map(sum, zip(*pairings, strict=True))
     box_error = max(one.box_error for one in pairings)
-    detail = f"{paired:,} paired, boxes off by {box_error:.1e} px, limit {BOX_TOLERANCE}"
+    allowed = int(strays * (2 * paired + excused + different))
+    if tolerance is EXACT:
+        detail = f"{paired:,} paired, boxes off by {box_error:.1e} px, limit {tolerance.box}"
+    else:
+        detail = f"{paired:,} paired, at an IoU of {1 - tolerance.box:.2g} or more"
     detail += f"; {excused} at a threshold" if excused else ""
     detail += f"; {different} with no partner" if different else ""
-    return Stage("detections", paired > 0 and not different, detail)
+    detail += f", limit {allowed}" if different and strays else ""
+    return Stage("detections", paired > 0 and different <= allowed, detail)

@@ -1,12 +1,19 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
+import onnx
 import pytest
 from msgspec.structs import replace
+from onnx import numpy_helper
+from onnxruntime.quantization import QuantType, quantize_static
 
 from multibox import Detector
+from multibox.frames import as_host_frame
+from multibox.model_files import parse_onnx
+from multibox.preprocess import preprocess
 from multibox.spec import PriorLevel
-from multibox_export.parity import compare
+from multibox_export.parity import compare, generated_images
 from support.cases import noise, random_outputs
 from support.models import ScriptedBackend, make_spec
 from support.tampering import tampered_onnx, with_scaled_weight, with_spec, with_swapped_channels, with_wider_prior
@@ -100,3 +107,77 @@ def test_a_tie_that_rounding_breaks_the_other_way_is_excused_with_what_follows_f
     report = compare(ScriptedBackend(spec, None, first), ScriptedBackend(spec, None, second), FRAMES)
     assert report.first_difference is None
     assert "4 at a threshold" in report.stages[-1].detail
+
+
+@pytest.fixture(scope="module")
+def int8(fast, tmp_path_factory):
+    path = tmp_path_factory.mktemp("int8") / "model.onnx"
+    spec = parse_onnx(fast.onnx.read_bytes(), fast.onnx)[1]
+    feeds = ({"images": preprocess(as_host_frame(image), spec).image[None]} for image in generated_images())
+    quantize_static(
+        onnx.load(fast.onnx),
+        path,
+        SimpleNamespace(get_next=lambda: next(feeds, None)),
+        op_types_to_quantize=["Conv"],
+        per_channel=True,
+        activation_type=QuantType.QUInt8,
+        extra_options={"OpTypesToExcludeOutputQuantization": ["Conv"]},
+    )
+    labelled = spec.in_precision("int8").to_metadata()
+    return tampered_onnx(path, path, lambda model: onnx.helper.set_model_props(model, labelled))
+
+
+def with_wrong_scale(factor):
+    def tamper(model):
+        weight = [node for node in model.graph.node if node.op_type == "Conv"][20].input[1]
+        name = next(node for node in model.graph.node if node.output[0] == weight).input[1]
+        scale = next(tensor for tensor in model.graph.initializer if tensor.name == name)
+        scale.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(scale) * np.float32(factor), name))
+
+    return tamper
+
+
+@pytest.mark.parametrize(
+    ("tamper", "stage"),
+    [
+        (lambda model: None, None),
+        (with_swapped_channels, "detections"),
+        (with_wrong_scale(2), "detections"),
+        (with_spec(lambda spec: spec.update(precision="fp16")), "detections"),
+        (with_wider_prior, "priors"),
+        (with_spec(lambda spec: spec["labels"].reverse()), "spec"),
+    ],
+)
+def test_a_lower_precision_is_judged_by_its_detections(cli, fast, int8, tmp_path, tamper, stage):
+    result = cli("verify", fast.onnx, tampered_onnx(int8, tmp_path / "a.onnx", tamper), "--json", "--device=cpu")
+    assert (result.exit_code, json.loads(result.stdout)["first_difference"]) == (int(bool(stage)), stage)
+
+
+def test_agreement_is_not_called_parity_whichever_side_is_lower(cli, fast, int8):
+    shown = cli("verify", int8, fast.onnx, "--device=cpu").stdout
+    assert "Agrees within INT8's tolerance on 12 generated" in shown
+    assert "parity" not in shown.lower()
+    assert json.loads(cli("verify", int8, fast.onnx, "--json", "--device=cpu").stdout)["precision"] == "int8"
+
+
+@pytest.mark.parametrize(("precision", "slack"), [("fp16", 0.1), ("bf16", 0.2), ("int8", 0.5), ("int8-tensorrt", 0.5)])
+def test_each_precision_has_a_tolerance_that_low_scores_cannot_hide_in(precision, slack):
+    spec = make_spec()
+    scores = np.zeros((spec.prior_count, 3), np.float32)
+    scores[::29, 0] = 0.001
+
+    def failure(other):
+        lower = ScriptedBackend(spec.in_precision(precision), None, other.astype(np.float32))
+        stage = compare(ScriptedBackend(spec, None, scores), lower, FRAMES).first_difference
+        return stage and stage.name
+
+    assert failure(scores * np.exp(0.9 * slack)) is None
+    assert failure(scores * np.exp(1.1 * slack)) == "detections"
+    assert failure(np.roll(scores, 1, axis=1)) == "detections"
+    assert failure(np.roll(scores, 2, axis=0)) == "detections"
+    assert failure(np.where(scores, scores, np.nan)) == "scores"
+
+
+def test_nothing_to_compare_is_not_agreement():
+    report = compare(ScriptedBackend(make_spec()), ScriptedBackend(make_spec().in_precision("int8")), FRAMES)
+    assert report.first_difference.name == "detections"

@@ -21,10 +21,12 @@ def verify(reference: Path, candidate: Path, images: tuple[Path, ...], as_json: 
     """Check that two forms of a model give the same answers.
 
     Each is a checkpoint, an ONNX file or an engine. --backend and --device apply to CANDIDATE; REFERENCE runs on the
-    CPU unless it is an engine. With no images, generated ones are used. The exit status is 0 only on parity.
+    CPU unless it is an engine. With no images, generated ones are used. The exit status is 0 only on parity,
+    or, where either model is below FP32, if the detections agree within that precision's tolerance.
     """
     from multibox_export.loading import open_model, open_reference
     from multibox_export.parity import compare
+    from multibox_export.tolerances import TOLERANCES
 
     paths = find_images(images) or None
     with (
@@ -37,12 +39,19 @@ def verify(reference: Path, candidate: Path, images: tuple[Path, ...], as_json: 
         print_json({"equal": not failed, "first_difference": failed and failed.name, **asdict(report)})
     else:
         click.echo(f"{reference} ({first.name}, {first.device}) against {candidate} ({second.name}, {second.device})")
-        rows = [(stage.name, "equal" if stage.equal else "DIFFERS", stage.detail) for stage in report.stages]
+        exact = report.precision == "fp32"
+        passed = "equal" if exact else "passes"
+        verdict = "Parity" if exact else f"Agrees within {TOLERANCES[report.precision].name}'s tolerance"
+        rows = [(stage.name, passed if stage.equal else "DIFFERS", stage.detail) for stage in report.stages]
         print_table(("stage", "result", "detail"), rows, left=3)
         if not failed:
             click.echo(
-                f"Parity on {report.images} {'' if paths else 'generated '}image(s): {report.detections:,} detections "
+                f"{verdict} on {report.images} {'' if paths else 'generated '}image(s): {report.detections:,} detections "
                 f"compared, with the score threshold down to {report.lowest_score:.2g}."
             )
+            if not exact:
+                click.echo("That rules out gross damage, not a loss of accuracy: measure that with multibox eval.")
+            if any(one.spec.precision == "fp16" and one.device == "cpu" for one in (first, second)):
+                click.echo("A CPU computes FP16 in FP32, which hides overflow. Verify on the GPU too.")
     if failed:
         raise ParityError(f"{candidate} first differs from {reference} at {failed.name}: {failed.detail}.")

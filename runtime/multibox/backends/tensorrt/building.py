@@ -35,7 +35,12 @@ def build_engine(content: bytes, origin: Path, library: Library, where: Gpu | st
     with primary_context(where) if isinstance(where, Gpu) else nullcontext():
         plan = _build_plan(content, origin, library, target.arch, spec.tensor_shapes[INPUT_NAME], max_batch)
     facts = EngineFacts(
-        engine_sha256=sha256(plan), onnx_sha256=sha256(content), target=target, max_batch=max_batch, spec=spec
+        format_version=spec.format_version,
+        engine_sha256=sha256(plan),
+        onnx_sha256=sha256(content),
+        target=target,
+        max_batch=max_batch,
+        spec=spec,
     )
     return Engine(plan, facts)
 

@@ -12,7 +12,7 @@ from multibox.backends.tensorrt.library import LibraryName
 from multibox.errors import ModelError
 from multibox.model_files import read_model_bytes
 from multibox.outputs import replacing
-from multibox.spec import FORMAT_VERSION, ModelSpec, decode_versioned
+from multibox.spec import FORMAT_VERSION, METADATA_KEY, ModelSpec, Precision, decode_versioned
 
 MAX_BATCH = 1024
 
@@ -53,13 +53,16 @@ def facts_path(path: Path) -> Path:
     return path.with_name(path.name + ".json")
 
 
-def rebuild_hint(path: Path) -> str:
-    return f"Rebuild it on this machine: multibox build {path.with_suffix('.onnx')} -o {path}"
+def rebuild_hint(path: Path, precision: Precision = "fp32") -> str:
+    option = " --precision fp16" if precision == "fp16" else ""
+    return f"Rebuild it on this machine: multibox build {path.with_suffix('.onnx')} -o {path}{option}"
 
 
 def write_engine(path: Path, engine: Engine) -> None:
+    spec = msgspec.Raw(engine.facts.spec.to_metadata()[METADATA_KEY])  # the form that earlier releases read
+    facts = msgspec.json.encode(msgspec.structs.asdict(engine.facts) | {"spec": spec})
     with replacing(facts_path(path)) as facts_draft, replacing(path) as plan_draft:
-        facts_draft.write_bytes(msgspec.json.format(msgspec.json.encode(engine.facts)) + b"\n")
+        facts_draft.write_bytes(msgspec.json.format(facts) + b"\n")
         plan_draft.write_bytes(engine.plan)
 
 
@@ -70,5 +73,6 @@ def read_engine(path: Path) -> Engine:
         raise ModelError(f"{path} needs {beside.name} beside it, which holds its spec. Copy both. {rebuild_hint(path)}")
     facts = decode_versioned(read_model_bytes(beside), EngineFacts, beside)
     if sha256(plan) != facts.engine_sha256:
-        raise ModelError(f"{path} is truncated, or not the engine that {beside.name} describes. {rebuild_hint(path)}")
+        hint = rebuild_hint(path, facts.spec.precision)
+        raise ModelError(f"{path} is truncated, or not the engine that {beside.name} describes. {hint}")
     return Engine(plan, facts)

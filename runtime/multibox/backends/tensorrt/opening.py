@@ -26,14 +26,14 @@ def open_engine(path: Path, ordinal: int) -> CudaPipeline:
     """Run a named engine, unless it is older than the ONNX file of its name, or was built for something else."""
     engine = read_engine(path)
     gpu = find_gpu(ordinal)  # before TensorRT is touched: with no driver, it crashes
-    source = path.with_suffix(".onnx")
+    source, hint = path.with_suffix(".onnx"), rebuild_hint(path, engine.facts.spec.precision)
     if source.is_file() and sha256(read_model_bytes(source)) != engine.facts.onnx_sha256:
-        raise ModelError(f"{path} is stale: it was not built from the {source.name} beside it. {rebuild_hint(path)}")
+        raise ModelError(f"{path} is stale: it was not built from the {source.name} beside it. {hint}")
     built_with = engine.facts.target.library
     try:
         return _start(engine, path, load_library(built_with) if is_installed(built_with) else installed_library(), gpu)
     except ModelError as error:
-        raise ModelError(f"{error} {rebuild_hint(path)}") from error
+        raise ModelError(f"{error} {hint}") from error
 
 
 def open_onnx(path: Path, ordinal: int) -> CudaPipeline:
