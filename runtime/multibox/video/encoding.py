@@ -19,10 +19,11 @@ from multibox.arrays import Pixels
 from multibox.drawing import fitted
 from multibox.errors import OutputError
 from multibox.outputs import replacing, set_aside, writing
+from multibox.video.timing import DEFAULT_FPS
 
 TICKS = 120_000  # a second: every usual frame rate, 23.976 included, is a whole number of them
 TICK = Fraction(1, TICKS)
-DEFAULT_GAP = TICKS // 25
+DEFAULT_GAP = TICKS // DEFAULT_FPS
 LONGEST_GAP = 3600 * TICKS  # MP4 cannot hold a frame for all of a night that a camera was off
 LIVE_KEYFRAME_GAP = 2 * TICKS
 BT709 = 1  # as a matrix, as primaries and as a transfer curve

@@ -15,10 +15,10 @@ MAX_PAUSE_SECONDS = 5.0  # in a paced source, a longer step is a break in its cl
 
 
 class LivePackets:
-    """paced: the source is there all at once, or comes in bursts, and is to be played at its own speed."""
+    """A source that is there all at once, or comes in bursts, plays at its own speed if given a frame's `period`."""
 
-    def __init__(self, packets: Iterator[Packet], inbox: Inbox, paced: bool) -> None:
-        self._packets, self._inbox, self._paced = packets, inbox, paced
+    def __init__(self, packets: Iterator[Packet], inbox: Inbox, period: float | None) -> None:
+        self._packets, self._inbox, self._period = packets, inbox, period
         self._waiting: deque[tuple[Packet, float]] = deque()
         self._given_up = 0
         self._changed = threading.Condition()
@@ -52,9 +52,13 @@ class LivePackets:
     def _receive(self) -> None:
         interrupt_on(self._stop)
         try:
+            seconds = 0.0
             for packet in self._packets:
-                if self._paced and packet.dts is not None and packet.time_base:
-                    self._await_time(float(packet.dts * packet.time_base))
+                if self._period and packet.size:
+                    seconds = (
+                        seconds + self._period if packet.dts is None else packet.dts * float(packet.time_base or 0)
+                    )
+                    self._await_time(seconds)
                 if self._stop.is_set():
                     break
                 self._keep(packet, time.monotonic())

@@ -17,7 +17,8 @@ from multibox.frames import HostFrame, as_frame
 from multibox.video.inbox import Captured, Inbox
 from multibox.video.pictures import ArrayPicture, FilePicture
 from multibox.video.redaction import redacted
-from multibox.video.sources import URL
+from multibox.video.sources import URL, VIDEO_SUFFIXES
+from multibox.video.timing import DEFAULT_FPS
 
 log = logging.getLogger("multibox")
 
@@ -80,7 +81,7 @@ def _read_once(inbox: Inbox, reading: Reading) -> Exception | None:
         return SourceError(f"Cannot use frame {inbox.frames_seen} of {inbox.feed.name}. {error}")
     except MultiboxError as error:
         return type(error)(str(error))  # without its cause, which holds the whole URL
-    except Exception as error:  # the caller's own iterable may raise anything
+    except (Exception, SystemExit) as error:  # the caller's own iterable may raise anything
         said = re.sub(r"\S+://\S+", lambda url: redacted(url[0]), str(error))
         failure = SourceError(f"{inbox.feed.name} raised {type(error).__name__}: {said}")
         failure.__cause__ = error if inbox.feed.kind == "frames" else None
@@ -104,13 +105,15 @@ def _images(inbox: Inbox) -> Frames:
     inbox.total = len(inbox.feed.paths)
     for path in inbox.feed.paths:
         yield Captured(FilePicture(path), path=path)
+        if inbox.live:
+            inbox.stop.wait(1 / DEFAULT_FPS)
 
 
 def _frames(inbox: Inbox, bgr: bool) -> Frames:
     for item in inbox.feed.target:
-        if isinstance(item, str) and URL.match(item):
-            raise ImageError(f"{redacted(item)} is a URL. Pass it to stream itself, as a source of its own.")
         if isinstance(item, str | os.PathLike):
+            if URL.match(text := os.fspath(item)) or Path(item).suffix.lower() in VIDEO_SUFFIXES:
+                raise ImageError(f"{redacted(text)} is a source, not a frame. Pass several sources as a list.")
             yield Captured(FilePicture(Path(item)), path=Path(item))
             continue
         frame = as_frame(item, bgr)

@@ -30,6 +30,7 @@ class Result:
     path: Path | None
     detections: Detections
     picture: Picture = field(repr=False)
+    inputs: tuple[Path, ...] = field(default=(), repr=False)  # every file that its stream reads
 
     @cached_property
     def frame(self) -> Pixels:

@@ -103,10 +103,13 @@ def _feeds(source: Any) -> Iterator[Feed]:
     elif not isinstance(source, Source):
         yield from _feeds(Source(source))
     elif isinstance(source.target, Source):
-        yield from _feeds(source.target)
-    elif isinstance(source.target, list | tuple) and source.target and all(map(_is_address, source.target)):
+        inner = source.target
+        live, options = source.live if inner.live is None else inner.live, {**source.options, **inner.options}
+        name, max_fps = inner.name or source.name, inner.max_fps or source.max_fps
+        yield from _feeds(Source(inner.target, name=name, live=live, max_fps=max_fps, options=options))
+    elif isinstance(source.target, list | tuple) and all(map(_is_address, source.target)):
         feeds = [feed for one in source.target for feed in _feeds(replace(source, target=one))]
-        if all(feed.kind == "images" for feed in feeds):
+        if feeds and all(feed.kind == "images" for feed in feeds):
             feeds = [replace(feeds[0], paths=tuple(path for feed in feeds for path in feed.paths))]
         yield from feeds
     else:

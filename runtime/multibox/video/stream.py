@@ -36,6 +36,7 @@ class Stream:
     def __init__(self, feeds: Sequence[Feed], plan: Plan, bgr: bool, decoding_gpu: Gpu | None) -> None:
         self._dispatcher = dispatcher = Dispatcher(feeds, plan)
         self._failures = _Failures()
+        self._inputs = tuple(path for feed in feeds for path in feed.paths)
         files = deque(inbox for inbox in dispatcher.inboxes if inbox.feed.paths and not inbox.live)
         others = [inbox for inbox in dispatcher.inboxes if not inbox.feed.paths or inbox.live]
         open_files = min(len(files), MAX_OPEN_FILES)
@@ -64,7 +65,7 @@ class Stream:
             while result := await loop.run_in_executor(waiter, self._next):
                 yield result
         finally:
-            self.close()
+            self.close()  # not awaited: a second cancellation would leave threads running
             waiter.shutdown()
 
     def __next__(self) -> Result:
@@ -126,7 +127,7 @@ class Stream:
             inbox.lag = time.monotonic() - frame.arrival
             received = time.time() - inbox.lag
         name, index = (str(frame.path), 0) if inbox.feed.is_stills else (inbox.feed.name, frame.number)
-        return Result(name, index, frame.timestamp, received, frame.path, job.outcome, frame.picture)
+        return Result(name, index, frame.timestamp, received, frame.path, job.outcome, frame.picture, self._inputs)
 
 
 class _Failures:

@@ -2,6 +2,7 @@
 
 import math
 
+DEFAULT_FPS = 25  # of frames that have no times
 TICK = 0.001  # seconds: the least step between two frames
 MAX_DRIFT = 2.0  # seconds between a live source's clock and ours
 MAX_DISORDER = 1.0  # a clock that goes back further has been restarted, as where recordings were joined
@@ -29,6 +30,9 @@ class Timeline:
         if stamp is not None:
             lead = math.inf if self._offset is None else stamp + self._offset - expected
             if self._offset is None or (lead < -MAX_DISORDER - period if arrival is None else abs(lead) > MAX_DRIFT):
+                if arrival is not None and self._last is not None and expected < self._last:
+                    expected = self._last + period  # its clock has run ahead of ours, and time cannot go back
+                    self._first_arrival = arrival - expected
                 self._offset = expected - stamp
             seconds = stamp + self._offset
         self._last = seconds if self._last is None or seconds > self._last else self._last + TICK

@@ -2,7 +2,7 @@
 
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from queue import Empty, Queue
@@ -59,8 +59,10 @@ class VideoWriter:
             raise OutputError(f"The writer of {self.path} is closed. Make a new one.")
         self._worker.check()
         source = "still images" if result.path and result.source == str(result.path) else result.source
-        if source != self._source or result.path:
-            self._admit(source, result.path or result.source)
+        if source != self._source:
+            self._admit(source, (result.source, *result.inputs))
+        if result.path:
+            self._admit(source, [result.path])
         own = None if picture is None else ArrayPicture(as_host_frame(picture)).to_bgr()
         self._worker.put(result, own)
 
@@ -73,8 +75,8 @@ class VideoWriter:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _admit(self, source: str, origin: StrPath) -> None:
-        if file_identity(origin) == file_identity(self.path) and self.path.exists():
+    def _admit(self, source: str, inputs: Iterable[StrPath]) -> None:
+        if self.path.exists() and file_identity(self.path) in map(file_identity, inputs):
             self._worker.abandoned = True
             raise OutputError(f"Writing {self.path} would replace an input. Choose another name.")
         if self._source not in (None, source):

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import pytest
 
-from multibox import Detector, Source, SourceError
+from multibox import Detector, OutputError, Source, SourceError, VideoWriter
 from multibox.frames import HostFrame
 from multibox.preprocess import preprocess
 from support.cases import assert_same_detections
@@ -204,12 +204,45 @@ def test_damage_at_the_very_end_costs_no_good_frame(clip, tmp_path, packets):
     assert (len(results), "is damaged" in message) == (100 - packets, True)
 
 
+def test_whole_frames_lost_from_the_middle_are_reported(tmp_path):
+    stream = write_video(tmp_path / "a.ts", map(picture, range(40)), g=1)
+    with av.open(stream) as container:
+        starts = [packet.pos for packet in container.demux(video=0)]
+    stream.write_bytes(stream.read_bytes()[: starts[20]] + stream.read_bytes()[starts[23] :])
+    ffmpeg("-i", stream, "-vsync", 0, "-c:v", "mjpeg", indexed := tmp_path / "a.avi")
+    content = bytearray(indexed.read_bytes())
+    middle = content.index(b"00dc", len(content) // 2)
+    content[middle : middle + 8] = bytes(8)
+    indexed.write_bytes(content)
+    for path, frames in ((stream, 37), (indexed, 36)):
+        results, message = until_failure(path)
+        assert (len(results), f"{path} is damaged" in message) == (frames, True)
+
+
+def test_a_raw_stream_has_its_own_frame_rate_and_plays_live_at_it(tmp_path):
+    ffmpeg("-f", "lavfi", "-i", "testsrc2=s=64x48:r=10:d=0.8", raw := tmp_path / "a.h264")
+    assert [result.timestamp * 10 for result in scripted().stream(raw)] == pytest.approx(range(8))
+    assert list(scripted().stream(Source(raw, live=True)))[-1].timestamp > 0.3
+
+
+def test_a_writer_never_replaces_a_file_that_the_stream_reads(clip, tmp_path):
+    (copy := tmp_path / "a.mp4").write_bytes(clip.read_bytes())
+    with pytest.raises(OutputError, match="replace an input"), VideoWriter(copy) as writer:
+        writer.write(next(scripted().stream({"door": clip, "yard": copy})))
+    assert copy.read_bytes() == clip.read_bytes()
+
+
 def test_sound_files_are_not_called_damaged(clip, tmp_path):
     ffmpeg("-ss", 1.1, "-i", clip, "-t", 1.5, "-c", "copy", tmp_path / "edited.mp4")
     ffmpeg("-i", clip, "-f", "lavfi", "-i", "sine=d=7", "-c:v", "copy", tmp_path / "longer audio.mkv")
     ffmpeg("-i", clip, "-c", "copy", "-output_ts_offset", 50, tmp_path / "late start.mkv")
     ffmpeg("-i", clip, "-c", "copy", tmp_path / "12:30 é.TS")
     (tmp_path / "tuned in.ts").write_bytes((tmp_path / "12:30 é.TS").read_bytes()[188 * 50 :])
+    (tmp_path / "twice.ts").write_bytes((tmp_path / "12:30 é.TS").read_bytes() * 2)
+    ffmpeg("-i", clip, "-vf", "setpts=25*PTS", "-r", 1, "-c:v", "flv1", tmp_path / "slow.flv")
+    for count in (41, 42, 43):  # wrapping a raw stream gives times in decoding order
+        raw = write_video(tmp_path / f"{count}.h264", [picture()] * count, bf=3)
+        ffmpeg("-i", raw, "-c", "copy", raw.with_suffix(".mp4"))
     (tmp_path / "no suffix").write_bytes(clip.read_bytes())
     for path in tmp_path.iterdir():
         assert len(list(scripted().stream(path))) == frames_that_decode(f"file:{path}") > 30, path

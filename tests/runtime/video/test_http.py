@@ -217,3 +217,12 @@ def test_https_needs_a_trusted_certificate(detector, folder, tmp_path, name):
         assert "ca_file" in str(failure(detector, url))
         for options in ({"ca_file": certificate[0]}, {"tls_verify": 0}):
             assert len(numbers(detector, Source(url, options=options))) == FRAMES
+
+
+@pytest.mark.parametrize("lost", [1, -1])
+def test_a_playlist_with_a_missing_segment_is_reported(detector, folder, tmp_path, lost):
+    segments = sorted(folder.glob("finished*.ts"))
+    for path in {folder / "finished.m3u8", *segments} - {segments[lost]}:
+        (tmp_path / path.name).write_bytes(path.read_bytes())
+    with pytest.raises(SourceError, match=r"is (damaged|cut short)"):
+        list(detector.stream(tmp_path / "finished.m3u8"))

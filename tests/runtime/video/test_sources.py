@@ -54,6 +54,7 @@ def test_images_keep_the_order_given_whatever_their_names(folder):
         ("clips/*", [("video", "clips/a.mp4", False), ("video", "clips/b.MOV", False)]),
         (["rtsp://a:1@c", "rtsp://b:2@c"], [("url", "rtsp://***@c", True), ("url", "rtsp://***@c (2)", True)]),
         ({"door": Source("clips/a.mp4", live=True)}, [("video", "door", True)]),
+        (Source([Source("clips/a.mp4", name="door")], live=True), [("video", "door", True)]),
         (np.zeros((2, 9, 9, 3), np.uint8), [("frames", "frames", False)]),
     ],
 )
@@ -65,6 +66,7 @@ def test_what_a_source_turns_out_to_be(folder, source, expected):
     ("sources", "error", "text"),
     [
         ([], OptionError, "at least one"),
+        ([[]], OptionError, "at least one"),
         ([None], OptionError, "not this NoneType"),
         ([np.zeros((9, 9, 3), np.uint8)], OptionError, "call the detector"),
         ([{"a": 0}, {"a": 1}], OptionError, "Several sources are named 'a'"),
@@ -119,3 +121,9 @@ def test_a_live_clock_is_believed_until_it_strays():
     assert placed == pytest.approx([0, 0.1, 0.2, 0.4, 0.5, 0.7, 0.701])
     timeline.forget_clock()
     assert timeline.place(9.3, 0.1, 11.5) == pytest.approx(1.5)
+
+
+def test_a_camera_whose_clock_runs_fast_keeps_its_pace():
+    timeline = Timeline()
+    steps = np.diff([timeline.place(0.04 * index, 0.04, 0.039 * index) for index in range(9000)])
+    assert steps == pytest.approx(0.04)
