@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from multibox.cpu_quota import cpu_quota
 from multibox.errors import DeviceError, OptionError
 
 MAX_THREADS = 1024
@@ -81,8 +82,9 @@ def list_gpus() -> tuple[Gpu, ...]:
 
 
 def cpu_count() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may use. Part of a core in a quota does not count: a thread on it is throttled."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, int(min(cores, cpu_quota() or cores)))
 
 
 def thread_count(threads: int | None) -> int:
@@ -100,6 +102,11 @@ def cpu_name() -> str:
 def cpu_has_bfloat16() -> bool:
     """False where the system does not say."""
     return "avx512_bf16" in _cpu_info("flags").split()
+
+
+def cpu_has_vnni() -> bool:
+    """Whether it is an x86 CPU that sums 8-bit products in 32 bits. False where the system does not say."""
+    return not {"avx_vnni", "avx512_vnni"}.isdisjoint(_cpu_info("flags").split())
 
 
 def _cpu_info(field: str) -> str:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from multibox.errors import ModelError, OutputError
+from multibox.onnx_outline import FLOAT, UINT8, read_outline
 from multibox.spec import ModelSpec
 
 if TYPE_CHECKING:
@@ -60,25 +61,28 @@ def parse_onnx(content: bytes, origin: Path) -> tuple["ModelProto", ModelSpec]:
         model = onnx.load_model_from_string(content)
     except Exception as error:  # protobuf's own, whose class depends on its implementation
         raise damaged(origin, "onnx", error) from error
-    if not model.graph.node:
+    return model, onnx_spec(content, origin)
+
+
+def onnx_spec(content: bytes, origin: Path) -> ModelSpec:
+    """The spec of an ONNX file that is whole in itself, and has the tensors that the spec describes."""
+    try:
+        outline = read_outline(content)
+    except ValueError as error:
+        raise damaged(origin, "onnx", error) from error
+    if not outline.has_nodes:
         raise damaged(origin, "onnx", "it has no graph")
-    spec = ModelSpec.from_metadata({entry.key: entry.value for entry in model.metadata_props}, origin)
-    if any(weight.external_data for weight in model.graph.initializer):
+    spec = ModelSpec.from_metadata(outline.metadata, origin)
+    if outline.has_external_data:
         raise ModelError(f"{origin} keeps its weights in another file. Export it again with export-ssd.")
-    tensors = (*model.graph.input, *model.graph.output)
-    spec.check_tensors(
-        {tensor.name: tuple(axis.dim_value for axis in tensor.type.tensor_type.shape.dim[1:]) for tensor in tensors},
-        origin,
-    )
-    if [tensor.type.tensor_type.elem_type for tensor in tensors] != [onnx.TensorProto.UINT8] + [
-        onnx.TensorProto.FLOAT
-    ] * 2:
+    spec.check_tensors({tensor.name: tensor.shape[1:] for tensor in outline.tensors}, origin)
+    if [tensor.element_type for tensor in outline.tensors] != [UINT8, FLOAT, FLOAT]:
         raise ModelError(f"{origin} must take uint8 and give float32. If you convert it, keep those types.")
-    return model, spec
+    return spec
 
 
 def read_onnx_spec(path: Path) -> ModelSpec:
-    return parse_onnx(read_model_bytes(path), path)[1]
+    return onnx_spec(read_model_bytes(path), path)
 
 
 def tensorrt_form(path: Path) -> Path:

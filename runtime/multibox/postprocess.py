@@ -58,13 +58,20 @@ def select_candidates(scores: Floats, threshold: float, top_k: int) -> Indices:
 
     Ties go to the lower prior, then to the lower class.
     """
-    passing = scores > threshold
-    chosen = passing.ravel().nonzero()[0]
+    chosen = (scores > threshold).ravel().nonzero()[0]
     if len(chosen) > top_k:
-        for crowded in np.flatnonzero(passing.sum(axis=0) > top_k):
-            passing[:, crowded] = _best(np.where(passing[:, crowded], scores[:, crowded], 0), top_k)
-        chosen = passing.ravel().nonzero()[0]
+        chosen = chosen[_within_top_k(scores.take(chosen), chosen % scores.shape[1], top_k)]
     return chosen[(-scores.take(chosen)).argsort(kind="stable")]
+
+
+def _within_top_k(scores: Floats, classes: Indices, top_k: int) -> Mask:
+    counts, kept = np.bincount(classes), np.ones(len(scores), np.bool_)
+    if len(crowded := np.flatnonzero(counts > top_k)):
+        by_class = classes.astype(np.min_scalar_type(len(counts))).argsort(kind="stable")  # narrow, for a radix sort
+        for end, count in zip(counts.cumsum()[crowded], counts[crowded], strict=True):
+            members = by_class[end - count : end]
+            kept[members] = _best(scores[members], top_k)
+    return kept
 
 
 def _best(scores: Floats, count: int) -> Mask:

@@ -73,6 +73,7 @@ def test_onnx_runtime_may_not_drop_to_the_cpu(no_gpu, standin, fast, monkeypatch
 
 def test_a_missing_extra_is_named(fast, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    monkeypatch.setitem(sys.modules, "openvino", None)
     with pytest.raises(MissingExtraError, match=r'pip install "\.\[cpu\]"'):
         Detector(fast.onnx, device="cpu")
 

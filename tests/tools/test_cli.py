@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from multibox import Detector
+from multibox.extras import is_installed
 from multibox_tools.timing import take_turns
 
 
@@ -112,12 +113,13 @@ def test_bench_reports_each_model(cli, fast, photos):
     lines = [
         json.loads(line) for line in cli("bench", fast.onnx, fast.checkpoint, *options, "--json").stdout.splitlines()
     ]
-    assert [(line["backend"], line["threads"]) for line in lines] == [("onnxruntime", 1), ("torch", 1)]
+    backends = filter(is_installed, ("onnxruntime", "openvino", "torch"))
+    assert [(line["backend"], line["threads"]) for line in lines] == [(name, 1) for name in backends]
     for line in lines:
         assert 0 < line["p50_ms"] <= line["p90_ms"] <= line["p99_ms"]
         assert list(line["stages"]) == ["preprocess", "network", "postprocess"]
         assert min(line["fps"], line["cold_start_ms"]) > 0
-    assert 0 < lines[0]["peak_memory_mb"] < lines[1]["peak_memory_mb"]  # only the second imports torch
+    assert 0 < lines[0]["peak_memory_mb"] < lines[-1]["peak_memory_mb"]  # only the last imports torch
 
 
 def test_timed_calls_take_turns():
@@ -140,6 +142,12 @@ def test_doctor_says_whether_video_works(cli, monkeypatch):
     assert "writes H.264" in findings(cli)["Video"]["detail"]
     monkeypatch.setitem(sys.modules, "av", None)
     assert ".[video]" in findings(cli)["Video"]["detail"]
+
+
+def test_doctor_says_whether_openvino_works(cli, monkeypatch):
+    assert findings(cli)["OpenVINO"]["works"] == is_installed("openvino")
+    monkeypatch.setitem(sys.modules, "openvino", None)
+    assert ".[openvino]" in findings(cli)["OpenVINO"]["detail"]
 
 
 def test_doctor_with_a_gpu(gpu, cli):

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from multibox.arrays import Floats, Pixels
-from multibox.devices import Gpu, thread_count
+from multibox.devices import Gpu, cpu_has_vnni, thread_count
 from multibox.errors import DeviceError, OptionError
 from multibox.extras import install_command, is_installed, require
-from multibox.model_files import damaged, read_model_bytes, read_onnx_spec
+from multibox.model_files import damaged, onnx_spec, read_model_bytes
 from multibox.spec import INPUT_NAME, OUTPUT_NAMES
 
 CUDA_PROVIDER = "CUDAExecutionProvider"
@@ -26,6 +26,8 @@ def open_session(content: bytes, path: Path, gpu: Gpu | None, threads: int | Non
     options.intra_op_num_threads = thread_count(threads)
     # Workers that spin on after a run take the cores from resizing, and from the application.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    # Without VNNI, x86 sums 8-bit products in 16 bits, and saturates. The kernels that avoid it are slower.
+    options.add_session_config_entry("session.x64quantprecision", "0" if cpu_has_vnni() else "1")
     options.log_severity_level = 4  # failures are raised, and need not be printed too
     providers: list[Any] = ["CPUExecutionProvider"]
     if gpu:
@@ -51,7 +53,7 @@ def open_session(content: bytes, path: Path, gpu: Gpu | None, threads: int | Non
 class OnnxRuntimeBackend:
     def __init__(self, path: Path, gpu: Gpu | None = None, threads: int | None = None) -> None:
         content = read_model_bytes(path)
-        self.spec = read_onnx_spec(path)
+        self.spec = onnx_spec(content, path)
         self.name = "onnxruntime"
         self.device = str(gpu or "cpu")
         self.threads = None if gpu else thread_count(threads)

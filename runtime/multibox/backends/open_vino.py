@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from multibox.arrays import Floats, Pixels
+from multibox.backends.open_vino_input import quantise_before_transposing
 from multibox.devices import thread_count
 from multibox.errors import DeviceError, OptionError
 from multibox.extras import require
-from multibox.model_files import damaged, read_model_bytes, read_onnx_spec
+from multibox.model_files import damaged, onnx_spec, read_model_bytes
 from multibox.spec import INPUT_NAME, OUTPUT_NAMES, ModelSpec
 
 CONVERTER = "openvino.tools.ovc"
@@ -27,7 +28,7 @@ def import_openvino() -> Any:
     try:
         openvino = require("openvino", "openvino")
     finally:
-        del sys.modules[CONVERTER]
+        sys.modules.pop(CONVERTER, None)
     # The application may still want it.
     openvino.convert_model = lambda *given, **named: require(CONVERTER, "openvino").convert_model(*given, **named)
     return openvino
@@ -51,6 +52,7 @@ def compile_network(content: bytes, path: Path, spec: ModelSpec, threads: int, s
     try:
         model = core().read_model(content)
         model.reshape([1, *spec.tensor_shapes[INPUT_NAME]])
+        quantise_before_transposing(model, import_openvino().opset13)
     except RuntimeError as error:
         raise damaged(path, "onnx", _reason(error)) from error
     try:
@@ -89,14 +91,18 @@ class _Request:
 
 class OpenVinoBackend:
     def __init__(self, path: Path, threads: int | None = None) -> None:
-        self.spec = read_onnx_spec(path)
+        self._file = read_model_bytes(path), path
+        self.spec = onnx_spec(*self._file)
         self.name = "openvino"
         self.device = "cpu"
         self.threads: int | None = thread_count(threads)
         self._shapes = self.spec.tensor_shapes
-        self._file = read_model_bytes(path), path
         self._twin: OpenVinoBackend | None = None
         self._start(thread_count(threads), streams=1)
+
+    def _start(self, threads: int, streams: int) -> None:
+        self._network = compile_network(*self._file, self.spec, threads, streams)
+        self._idle: deque[_Request] = deque()
 
     def single_threaded(self) -> "OpenVinoBackend":
         if self._twin is None:
@@ -132,7 +138,3 @@ class OpenVinoBackend:
         if self._twin is not None:
             self._twin.close()
         self._network, self._idle, self._twin, self._file = None, deque(), None, (b"", self._file[1])
-
-    def _start(self, threads: int, streams: int) -> None:
-        self._network = compile_network(*self._file, self.spec, threads, streams)
-        self._idle: deque[_Request] = deque()

@@ -25,7 +25,7 @@ CPU_ORDER: dict[Precision, tuple[str, ...]] = {  # fastest first, as in docs/run
     "fp16": ("openvino", "onnxruntime"),
     "bf16": ("openvino", "onnxruntime"),
     "int8": ("openvino", "onnxruntime"),
-    "int8-tensorrt": ("openvino", "onnxruntime"),
+    "int8-tensorrt": ("onnxruntime", "openvino"),  # but for this: on OpenVINO it saturates where there is no VNNI
 }
 
 

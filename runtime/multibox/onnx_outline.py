@@ -1,0 +1,102 @@
+"""The few facts that we need of an ONNX file, read straight from its protobuf encoding.
+
+Importing the onnx package takes longer than all the rest of a start, and it would copy every weight.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+VARINT, FIXED_64, DELIMITED, FIXED_32 = 0, 1, 2, 5  # protobuf's wire types
+# Field numbers in onnx.proto. A tuple is a path through nested messages.
+MODEL_GRAPH, MODEL_METADATA = 7, 14
+ENTRY_KEY, ENTRY_VALUE = 1, 2
+GRAPH_NODE, GRAPH_INPUT, GRAPH_OUTPUT = 1, 11, 12
+GRAPH_EXTERNAL_DATA = 5, 13  # initializer, external_data
+VALUE_NAME = 1
+VALUE_ELEMENT_TYPE = 2, 1, 1  # type, tensor_type, elem_type
+VALUE_AXIS = 2, 1, 2, 1  # type, tensor_type, shape, dim
+AXIS_LENGTH = 1
+FLOAT, UINT8 = 1, 2  # TensorProto.DataType
+
+
+class Tensor(NamedTuple):
+    """An axis with no fixed length is 0."""
+
+    name: str
+    element_type: int
+    shape: tuple[int, ...]
+
+
+class Outline(NamedTuple):
+    """`tensors` are the graph's inputs, then its outputs."""
+
+    metadata: dict[str, str]
+    tensors: list[Tensor]
+    has_nodes: bool
+    has_external_data: bool
+
+
+def read_outline(content: bytes) -> Outline:
+    """Raises `ValueError` where the encoding is broken."""
+    model = memoryview(content)
+    values = _messages(model, MODEL_GRAPH, GRAPH_INPUT) + _messages(model, MODEL_GRAPH, GRAPH_OUTPUT)
+    return Outline(
+        {_text(entry, ENTRY_KEY): _text(entry, ENTRY_VALUE) for entry in _messages(model, MODEL_METADATA)},
+        [_tensor(value) for value in values],
+        bool(_messages(model, MODEL_GRAPH, GRAPH_NODE)),
+        bool(_messages(model, MODEL_GRAPH, *GRAPH_EXTERNAL_DATA)),
+    )
+
+
+def _tensor(value: memoryview) -> Tensor:
+    shape = tuple(_number(axis, AXIS_LENGTH) for axis in _messages(value, *VALUE_AXIS))
+    return Tensor(_text(value, VALUE_NAME), _number(value, *VALUE_ELEMENT_TYPE), shape)
+
+
+def _messages(message: memoryview, *path: int) -> list[memoryview]:
+    return [value for value in _values(message, *path) if isinstance(value, memoryview)]
+
+
+def _text(message: memoryview, field: int) -> str:
+    return str([b"", *_messages(message, field)][-1], errors="replace")  # of a field given twice, the last counts
+
+
+def _number(message: memoryview, *path: int) -> int:
+    return [0, *(value for value in _values(message, *path) if isinstance(value, int))][-1]
+
+
+def _values(message: memoryview, field: int, *inner: int) -> Iterator[int | memoryview]:
+    for number, value in _fields(message):
+        if number == field and not inner:
+            yield value
+        elif number == field and isinstance(value, memoryview):
+            yield from _values(value, *inner)
+
+
+def _fields(message: memoryview) -> Iterator[tuple[int, int | memoryview]]:
+    position = 0
+    while position < len(message):
+        key, position = _varint(message, position)
+        number, wire_type = divmod(key, 8)
+        if not number or wire_type not in (VARINT, FIXED_64, DELIMITED, FIXED_32):
+            raise ValueError("it is not in protobuf's format")
+        if wire_type == VARINT:
+            value, position = _varint(message, position)
+            yield number, value
+        elif wire_type == DELIMITED:
+            length, start = _varint(message, position)
+            position = start + length
+            yield number, message[start:position]
+        else:
+            position += 8 if wire_type == FIXED_64 else 4
+    if position > len(message):
+        raise ValueError("it ends inside a field")
+
+
+def _varint(message: memoryview, position: int) -> tuple[int, int]:
+    value = 0
+    for index, byte in enumerate(message[position : position + 10]):
+        value |= (byte & 0x7F) << 7 * index
+        if byte < 0x80:
+            return value, position + index + 1
+    raise ValueError("it ends inside a number")
