@@ -58,7 +58,8 @@ def _messages(message: memoryview, *path: int) -> list[memoryview]:
 
 
 def _text(message: memoryview, field: int) -> str:
-    return str([b"", *_messages(message, field)][-1], errors="replace")  # of a field given twice, the last counts
+    found = _messages(message, field)
+    return str(found[-1], "utf-8", "replace") if found else ""  # of a field given twice, the last counts
 
 
 def _number(message: memoryview, *path: int) -> int:
