@@ -35,12 +35,19 @@ class Resize(OpRun):
         return _through_torch(lambda x: F.interpolate(x, size), x)
 
 
+class ReduceL2(OpRun):
+    """As ONNX's function body defines it, with the squares and their sum in the input's type."""
+
+    def _run(self, x, axes, *, keepdims, **_):
+        return (np.sqrt(np.square(x).sum(tuple(axes), np.float32, keepdims=bool(keepdims)).astype(x.dtype)),)
+
+
 class TrueHalfBackend:
     name, device, threads = "true half", "cpu", 1
 
     def __init__(self, model):
         self.spec = parse_onnx(model.SerializeToString(), Path("model.onnx"))[1]
-        self._evaluator = ReferenceEvaluator(model, new_ops=[Conv, MaxPool, Resize])
+        self._evaluator = ReferenceEvaluator(model, new_ops=[Conv, MaxPool, ReduceL2, Resize])
 
     def infer(self, images):
         with np.errstate(all="ignore"):

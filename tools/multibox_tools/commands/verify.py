@@ -46,8 +46,8 @@ def verify(reference: Path, candidate: Path, images: tuple[Path, ...], as_json: 
         print_table(("stage", "result", "detail"), rows, left=3)
         if not failed:
             click.echo(
-                f"{verdict} on {report.images} {'' if paths else 'generated '}image(s): {report.detections:,} detections "
-                f"compared, with the score threshold down to {report.lowest_score:.2g}."
+                f"{verdict} on {report.images} {'' if paths else 'generated '}image(s): {report.detections:,} "
+                f"detections compared, with the score threshold down to {report.lowest_score:.2g}."
             )
             if not exact:
                 click.echo("That rules out gross damage, not a loss of accuracy: measure that with multibox eval.")
