@@ -14,6 +14,7 @@ from multibox.backends.onnx_runtime import open_session
 from multibox.frames import as_host_frame
 from multibox.preprocess import preprocess
 from multibox.spec import INPUT_NAME
+from multibox_export.calibration import body_nodes
 from multibox_export.parity import generated_shapes
 
 LARGEST = 65504 / 8  # photos have excited a layer up to 4.4 times as much as generated images did
@@ -33,7 +34,8 @@ def to_half(model: ModelProto, images: Iterable[Pixels] | None = None, origin: P
     graph = model.graph
     large = {name for name, peak in measure_peaks(model, images, origin).items() if not peak <= LARGEST}
     overflowing = {node.output[0] for node in graph.node if large.intersection((*node.input, *node.output))}
-    lower_nodes(graph, keep=_decoding(graph) | _normalising(graph) | overflowing)
+    decoding = {node.output[0] for node in graph.node} - {node.output[0] for node in body_nodes(graph)}
+    lower_nodes(graph, keep=decoding | _normalising(graph) | overflowing)
     helper.set_model_props(model, metadata | spec.in_precision("fp16").to_metadata())
     return model
 
@@ -105,18 +107,6 @@ def _float_names(graph: GraphProto) -> set[str]:
     types = {value.name: value.type.tensor_type.elem_type for value in (*graph.value_info, *graph.output)}
     types |= {weight.name: weight.data_type for weight in graph.initializer}
     return {name for name, kind in types.items() if kind == TensorProto.FLOAT}
-
-
-def _decoding(graph: GraphProto) -> set[str]:
-    """The nodes that no convolution follows."""
-    needed: set[str] = set()
-    found = set()
-    for node in reversed(graph.node):
-        if node.op_type == "Conv" or needed.intersection(node.output):
-            needed.update(node.input)
-        else:
-            found.add(node.output[0])
-    return found
 
 
 def _normalising(graph: GraphProto) -> set[str]:

@@ -19,8 +19,7 @@ def open_model(
         return open_backend(path, backend, device, threads)
     check_backend("checkpoint", backend)
     thread_count(threads)
-    read_checkpoint_spec(path)  # a bad file is refused before torch's slow import
-    require_training()
+    require_checkpoint(path)
     from multibox_train.checkpoints import load_checkpoint
     from multibox_train.torch_backend import TorchBackend, explaining_out_of_memory, torch_device
     from multibox_train.torch_executor import open_on_gpu
@@ -37,6 +36,13 @@ def open_reference(model: Path, threads: int | None = None) -> Backend:
     if model_kind(model) == "onnx":
         return open_on_cpu(model, ("onnxruntime", "openvino"), threads)
     return open_model(model, device=None if model_kind(model) == "engine" else "cpu", threads=threads)
+
+
+def require_checkpoint(path: Path) -> None:
+    """A bad file is refused before torch's slow import."""
+    model_kind(path, "checkpoint")
+    read_checkpoint_spec(path)
+    require_training()
 
 
 def require_training() -> None:

@@ -3,18 +3,18 @@
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 import onnx
 import torch
 
 from multibox import ParityError
-from multibox.backends.onnx_runtime import OnnxRuntimeBackend
 from multibox.extras import require
 from multibox.model_files import check_output_name
-from multibox.outputs import StrPath, check_writable, replacing
+from multibox.outputs import StrPath, check_writable, write_atomically
 from multibox.spec import INPUT_NAME, OUTPUT_NAMES
+from multibox_export.lowering import Graph
 from multibox_export.parity import ParityReport, compare
 from multibox_train.checkpoints import load_checkpoint
 from multibox_train.models.network import Network
@@ -28,18 +28,22 @@ def export_onnx(checkpoint: StrPath, out: StrPath) -> ParityReport:
     network, out = load_checkpoint(checkpoint), Path(out)
     check_output_name(out, "onnx")
     check_writable(out)
-    require("onnxruntime", "cpu")
-    content = to_onnx(network).SerializeToString()
-    with replacing(out) as draft:
-        draft.write_bytes(content)
-        with closing(OnnxRuntimeBackend(draft)) as exported:
-            report = compare(TorchBackend(network), exported)
-        if failed := report.first_difference:
-            raise ParityError(
-                f"The export of {checkpoint} differs from PyTorch at {failed.name} ({failed.detail}), so {out} was "
-                "not written. Upgrade torch and onnxruntime."
-            )
+    graph, report = verified_graph(network, checkpoint)
+    write_atomically(out, graph.content)
     return report
+
+
+def verified_graph(network: Network, origin: StrPath) -> tuple[Graph, ParityReport]:
+    require("onnxruntime", "cpu")
+    graph = Graph(to_onnx(network).SerializeToString(), network.spec)
+    with graph.opened("onnxruntime") as exported:
+        report = compare(TorchBackend(network), exported)
+    if failed := report.first_difference:
+        raise ParityError(
+            f"The export of {origin} differs from PyTorch at {failed.name} ({failed.detail}), so nothing was "
+            "written. Upgrade torch and onnxruntime."
+        )
+    return graph, report
 
 
 def to_onnx(network: Network) -> onnx.ModelProto:

@@ -31,7 +31,7 @@ class Learner:
     `tensors` are all that a step needs or changes, by name.
     """
 
-    def __init__(self, network: Network, settings: Settings, team: Team) -> None:
+    def __init__(self, network: Network, settings: Settings, team: Team, rate_share: float = 1) -> None:
         network.to(team.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self._architecture, self._device, self._steps = architecture_named(settings.model), team.device, 0
         self._priors = torch.from_numpy(make_priors(network.spec)).to(team.device)
@@ -40,7 +40,7 @@ class Learner:
             layer.eval().requires_grad_(False)
         self._weights = [weight for weight in network.parameters() if weight.requires_grad]
         gain = min(MAX_RATE_GAIN, math.sqrt(settings.views_per_step / self._architecture.batch_size))
-        rate = self._architecture.learning_rate * gain
+        rate = self._architecture.learning_rate * gain * rate_share
         self._optimiser = _adamw(network, rate, rate * (self._architecture.backbone_rate if trained else 1))
         self.averaged = copy.deepcopy(network).eval().requires_grad_(False)
         self._restraint = Restraint(network, settings.train_photos) if trained else None

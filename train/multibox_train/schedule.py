@@ -5,7 +5,7 @@ from collections.abc import Callable
 from time import perf_counter
 
 from multibox.errors import OptionError
-from multibox_train.data import Split
+from multibox_train.data import Split, spread
 from multibox_train.reports.run import PREDICTION_PHOTOS
 
 log = logging.getLogger("multibox")
@@ -105,9 +105,7 @@ def fit_to_deadline(
 
 def validation_part(val: Split, count: int) -> Split:
     """`count` photos from all over `val`, of which at least one has an object to find."""
-    if count >= len(val):
-        return val
-    part = [val[index * len(val) // count] for index in range(count)]
-    if all(sample.ignored.all() for sample in part):
+    part = spread(val, count)
+    if count < len(val) and all(sample.ignored.all() for sample in part):
         part[0] = next(sample for sample in val if not sample.ignored.all())
     return part

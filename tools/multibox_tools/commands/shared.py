@@ -17,6 +17,7 @@ from multibox_tools.console import NoticeHandler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path)
+START_AND_EXIT_SECONDS = 1.5  # the interpreter's own, which --time covers too
 
 
 class Command(click.Command):
@@ -78,6 +79,10 @@ def parse_size(_context: click.Context, _parameter: click.Parameter, text: str |
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Write only JSON to standard output.")
 images_option = click.option("--images", type=PATH, help="The images' folder, where it is not inside DATA.")
+val_option = click.option("--val", type=PATH, help="Validation data. Default: DATA's own split, or a fifth held out.")
+budget_option = click.option(
+    "--max-ap-drop", type=click.FloatRange(0, 1), metavar="AP", default=0.01, help="The AP that may go. Default: 0.01."
+)
 device_option = click.option("--device", metavar="cpu|cuda|cuda:N", help="Default: a GPU where one works.")
 threads_option = click.option("--threads", type=click.IntRange(min=1), metavar="N", help="CPU threads for the network.")
 score_option = click.option("--score", type=click.FloatRange(0, 1), metavar="S", help="Default: the model's threshold.")

@@ -6,7 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from multibox_tools.commands.shared import PATH, Command, device_option, images_option, parse_size, threads_option
+from multibox_tools.commands.shared import (
+    PATH,
+    START_AND_EXIT_SECONDS,
+    Command,
+    device_option,
+    images_option,
+    parse_size,
+    threads_option,
+    val_option,
+)
 from multibox_tools.console import console
 
 if TYPE_CHECKING:
@@ -15,14 +24,13 @@ if TYPE_CHECKING:
 log = logging.getLogger("multibox")
 
 MODELS = ("ssd-fast", "ssd300", "ssd512", "ssdlite", "grid")
-START_AND_EXIT_SECONDS = 1.5  # the interpreter's own, which --time covers too
 COUNT = click.IntRange(min=1)
 
 
 @click.command(cls=Command)
 @click.argument("data", type=PATH)
 @click.option("--out", "-o", type=PATH, required=True, help="The run's folder: checkpoints, history and pictures.")
-@click.option("--val", type=PATH, help="Validation data. Default: DATA's own split, or a fifth held out.")
+@val_option
 @images_option
 @click.option("--model", type=click.Choice(MODELS, case_sensitive=False), help="Default: ssd-fast.")
 @click.option("--backbone", metavar="TIMM_NAME", help="A convolutional timm model, such as resnet18.")

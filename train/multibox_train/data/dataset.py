@@ -75,3 +75,8 @@ class Dataset:
     def labels(self) -> tuple[str, ...]:
         """The classes that there are training boxes for, ignored ones aside, sorted."""
         return tuple(sorted({label for sample in self.train for label in sample.classes}))
+
+
+def spread(split: Split, count: int) -> Split:
+    """Up to `count` photos, evenly from all over `split`."""
+    return split if count >= len(split) else [split[index * len(split) // count] for index in range(count)]

@@ -59,14 +59,14 @@ class CocoScorer:
 
     def __init__(self, tables: Tables) -> None:
         self.tables = tables
-        self._ranked = rank_by_class(tables)
+        self.ranked = rank_by_class(tables)
         self._counted = _within_cap(tables)
         pairs = overlapping_pairs(tables)
         self._pairs = pairs[pairs.same_class(tables) & self._counted[pairs.found]]
 
     def accuracy(self) -> Accuracy:
         by_class, sweep = self._ap_by_class(ANY_SIZE), self.sweep()
-        counts = dict(zip(self.tables.labels, self.tables.class_counts(self._wanted(ANY_SIZE)).tolist(), strict=True))
+        counts = dict(zip(self.tables.labels, self.tables.class_counts(self.wanted(ANY_SIZE)).tolist(), strict=True))
         return Accuracy(
             ap=mean_ap(aps.mean() for aps in by_class.values()),
             ap50=mean_ap(aps[IOU_50] for aps in by_class.values()),
@@ -86,25 +86,25 @@ class CocoScorer:
         return mean_ap(aps.mean() for aps in by_class.values()) if by_class else None
 
     def curves(self, min_overlap: float = MIN_OVERLAP, sizes: AreaRange = ANY_SIZE) -> dict[str, Curve]:
-        return class_curves(self.tables, self._ranked, self._wanted(sizes), *self._hits_and_false(min_overlap, sizes))
+        return class_curves(self.tables, self.ranked, self.wanted(sizes), *self.hits_and_false(min_overlap, sizes))
 
     def sweep(self) -> Sweep:
         """At IoU 0.5."""
-        hits, false = self._hits_and_false(MIN_OVERLAP, ANY_SIZE)
+        hits, false = self.hits_and_false(MIN_OVERLAP, ANY_SIZE)
         scores = self.tables.found.scores
-        return Sweep.of(scores[hits], scores[false], int(self._wanted(ANY_SIZE).sum()))
+        return Sweep.of(scores[hits], scores[false], int(self.wanted(ANY_SIZE).sum()))
 
     def _ap_by_class(self, sizes: AreaRange) -> dict[str, Doubles]:
         """Each class's AP at each of `IOU_THRESHOLDS`."""
         by_iou = [self.curves(min_overlap, sizes) for min_overlap in IOU_THRESHOLDS]
         return {label: np.array([one[label].sampled(RECALL_POINTS).mean() for one in by_iou]) for label in by_iou[0]}
 
-    def _wanted(self, sizes: AreaRange) -> Mask:
+    def wanted(self, sizes: AreaRange) -> Mask:
         truth = self.tables.truth
         return ~truth.ignored & (sizes[0] <= truth.areas) & (truth.areas <= sizes[1])
 
-    def _hits_and_false(self, min_overlap: float, sizes: AreaRange) -> tuple[Mask, Mask]:
-        wanted, areas = self._wanted(sizes), area(self.tables.found.xyxy)
+    def hits_and_false(self, min_overlap: float, sizes: AreaRange) -> tuple[Mask, Mask]:
+        wanted, areas = self.wanted(sizes), area(self.tables.found.xyxy)
         pairs = self._pairs[self._pairs.overlap >= min_overlap].by_preference(self.tables, last_resort=~wanted)
         partners = match(self.tables, pairs, reusable=self.tables.truth.crowd)
         false = (partners == UNMATCHED) & self._counted & (sizes[0] <= areas) & (areas <= sizes[1])

@@ -1,0 +1,84 @@
+"""Exporting in a lower precision, within a budget of accuracy."""
+
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+from multibox import OptionError, ParityError
+from multibox.model_files import check_output_name, tensorrt_form
+from multibox.outputs import StrPath, check_writable, replacing
+from multibox.spec import Precision
+from multibox_export.lowering import Graph, Lowering
+from multibox_export.onnx_export import verified_graph
+from multibox_export.parity import compare
+from multibox_train.ap_change import DEFAULT_MAX_DROP, ApChange, Judge, check_budget
+from multibox_train.checkpoints import load_checkpoint
+from multibox_train.data import Dataset
+
+
+class Written(NamedTuple):
+    """`accuracy` is None where there was no data."""
+
+    path: Path
+    graph: Graph
+    accuracy: ApChange | None
+
+
+def export_lossy(
+    checkpoint: StrPath,
+    out: StrPath,
+    precision: Precision,
+    dataset: Dataset | None = None,
+    max_ap_drop: float = DEFAULT_MAX_DROP,
+) -> list[Written]:
+    """Write `out` and, for "int8", its form for TensorRT beside it. Past the budget, nothing is written.
+
+    With no data, the result must pass `verify` against the FP32 graph.
+    """
+    paths = {precision: (out := Path(out))}
+    if precision == "int8":
+        paths["int8-tensorrt"] = tensorrt_form(out)
+    check_output_name(out, "onnx")
+    for path in paths.values():
+        check_writable(path)
+    check_budget(max_ap_drop)
+    if dataset is None and precision.startswith("int8"):
+        raise OptionError("INT8 is calibrated on your photos. Name the training data with --data.")
+    exact = verified_graph(load_checkpoint(checkpoint), checkpoint)[0]
+    lowering = Lowering(exact, dataset.train if dataset else [])
+    with exact.opened() as original:
+        if dataset:
+            judge = Judge(original, dataset.val)
+            written = [_within_budget(path, lowering.attempts(one), judge, max_ap_drop) for one, path in paths.items()]
+        else:
+            written = [Written(out, next(lowering.attempts(precision)), None)]
+            with written[0].graph.opened() as lowered:
+                if failed := compare(original, lowered).first_difference:
+                    raise ParityError(
+                        f"In {precision}, {checkpoint} differs at {failed.name} ({failed.detail}), so {out} was not "
+                        "written. Judge it by its AP, with --data, or export it in fp32."
+                    )
+    write_together((one.path, one.graph) for one in written)
+    return written
+
+
+def write_together(files: Iterable[tuple[Path, Graph]]) -> None:
+    """None replaces an earlier file until all are written."""
+    with ExitStack() as stack:
+        for path, graph in files:
+            stack.enter_context(replacing(path)).write_bytes(graph.content)
+
+
+def _within_budget(path: Path, attempts: Iterable[Graph], judge: Judge, max_ap_drop: float) -> Written:
+    tried = []
+    for graph in attempts:
+        with graph.opened() as backend:
+            accuracy = judge(backend)
+        if accuracy.change >= -max_ap_drop:
+            return Written(path, graph, accuracy)
+        tried.append(f"{graph.description}: {accuracy}")
+    raise ParityError(
+        f"From AP {judge.original.ap:.3f}, the drop is past the budget of {max_ap_drop:g}, so nothing was written. "
+        f"{'; '.join(tried)}. Raise --max-ap-drop, or choose a higher precision."
+    )

@@ -1,0 +1,136 @@
+from collections import Counter
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import numpy_helper
+
+from multibox.frames import as_host_frame
+from multibox.model_files import parse_onnx
+from multibox.preprocess import preprocess
+from multibox_export.calibration import equalise, observe
+from multibox_export.engines import build_engine_file
+from multibox_export.parity import generated_shapes
+from multibox_export.quantisation import Quantiser
+
+
+def opened(path, count=8):
+    model, spec = parse_onnx(path.read_bytes(), path)
+    return model, spec, [preprocess(as_host_frame(image), spec).image for image in generated_shapes(count)]
+
+
+def offsets(model, images):
+    return onnxruntime.InferenceSession(model.SerializeToString()).run(["offsets"], {"images": np.stack(images)})[0]
+
+
+def error(model, exact, images):
+    return float(np.abs(offsets(model, images) - offsets(exact, images)).mean())
+
+
+def convolutions(model):
+    return [node for node in model.graph.node if node.op_type == "Conv"]
+
+
+def weights(model):
+    return {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+
+
+def test_every_architecture_equalises_exactly_and_builds_in_int8(rtx, every_model, tmp_path):
+    model, spec, images = opened(every_model.onnx, 1)
+    quantiser = Quantiser(model, spec, images)
+    before, after = weights(model), weights(quantiser._model)
+    assert any(not np.array_equal(before[name], after[name]) for name in before)
+    expected = offsets(model, images)
+    assert np.abs(offsets(quantiser._model, images) - expected).max() < 1e-3 * np.ptp(expected)
+    for_gpus = quantiser.quantise("int8-tensorrt")
+    stored = weights(for_gpus)
+    points = [stored[node.input[2]] for node in for_gpus.graph.node if node.op_type == "DequantizeLinear"]
+    assert len(points) > len(convolutions(model))
+    assert all(point.dtype == np.int8 and not point.any() for point in points)
+    onnx.save(for_gpus, tmp_path / "a.onnx")
+    assert build_engine_file(tmp_path / "a.onnx", tmp_path / "a.engine", arch="sm89").spec.precision == "int8-tensorrt"
+
+
+@pytest.fixture(scope="module")
+def for_cpus(fast):
+    return Quantiser(*opened(fast.onnx)).quantise("int8")
+
+
+def test_onnx_runtime_runs_all_but_the_heads_in_integers(for_cpus, tmp_path):
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "fused.onnx")
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    onnxruntime.InferenceSession(for_cpus.SerializeToString(), options)
+    kinds = Counter(node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node)
+    assert (kinds["QLinearConv"], kinds["Conv"] + kinds["FusedConv"]) == (len(convolutions(for_cpus)) - 4, 4)
+
+
+def test_openvino_runs_every_convolution_in_integers(for_cpus, tmp_path):
+    from multibox.backends.open_vino import OpenVinoBackend
+    from multibox.extras import is_installed
+
+    if not is_installed("openvino"):
+        pytest.skip("needs OpenVINO")
+    onnx.save(for_cpus, tmp_path / "a.onnx")
+    layers = [
+        node.get_rt_info() for node in OpenVinoBackend(tmp_path / "a.onnx")._network.get_runtime_model().get_ops()
+    ]
+    used = [
+        layer["runtimePrecision"].astype(str) for layer in layers if "Convolution" in layer["layerType"].astype(str)
+    ]
+    assert (len(used), set(used) <= {"u8", "i8"}) == (len(convolutions(for_cpus)), True)
+
+
+def test_boxes_and_classes_share_no_scale_and_weights_cannot_saturate(for_cpus):
+    after_heads = {node.output[0] for node in convolutions(for_cpus) if weights_of(for_cpus, node).shape[0] == 64 + 3}
+    assert len(after_heads) == 4
+    for node in for_cpus.graph.node:
+        if after_heads.intersection(node.input):
+            assert node.op_type != "QuantizeLinear"
+            after_heads.update(node.output)
+    assert {"offsets", "scores"} <= after_heads
+    largest = max(np.abs(weights_of(for_cpus, node).astype(int)).max() for node in convolutions(for_cpus))
+    assert 2 * 255 * largest < 2**15
+
+
+def weights_of(model, convolution):
+    [source] = [node for node in model.graph.node if node.output[0] == convolution.input[1]]
+    return numpy_helper.to_array(next(one for one in model.graph.initializer if one.name == source.input[0]))
+
+
+def with_a_loud_channel(model, layer, gain):
+    """The same function, but one channel between two convolutions dwarfs the rest."""
+    tensors = {tensor.name: tensor for tensor in model.graph.initializer}
+    writer, reader = convolutions(model)[layer : layer + 2]
+    for name, axis, factor in ((writer.input[1], 0, gain), (writer.input[2], 0, gain), (reader.input[1], 1, 1 / gain)):
+        values = numpy_helper.to_array(tensors[name]).copy()
+        np.moveaxis(values, axis, 0)[0] *= factor
+        tensors[name].CopyFrom(numpy_helper.from_array(values, name))
+    return reader.name
+
+
+def test_the_sensitive_layer_is_found_and_keeping_it_in_float_helps(fast):
+    model, spec, images = opened(fast.onnx, 4)
+    reader = with_a_loud_channel(model, 3, 3000)
+    quantiser = Quantiser(model, spec, images)
+    assert quantiser.most_sensitive[0] == reader
+    errors = [error(quantiser.quantise("int8", kept), model, images) for kept in ((), [reader])]
+    assert errors[1] < errors[0] / 2
+
+
+@pytest.mark.parametrize("step", ["multibox_export.quantisation.equalise", "_correct_biases"])
+def test_each_refinement_lowers_the_error(fast, monkeypatch, step):
+    model, spec, images = opened(fast.onnx)
+    with_a_loud_channel(model, 3, 16 if "equalise" in step else 1)
+    with_it = error(Quantiser(model, spec, images).quantise("int8"), model, images)
+    monkeypatch.setattr(*[step] if "." in step else (Quantiser, step), lambda *_: None)
+    assert with_it < 0.96 * error(Quantiser(model, spec, images).quantise("int8"), model, images)
+
+
+def test_equalising_keeps_its_own_record_of_the_activations_true(fast):
+    model, _, images = opened(fast.onnx, 2)
+    names = [node.input[0] for node in convolutions(model)]
+    equalise(model, recorded := observe(model, names, images, None))
+    for name, measured in observe(model, names, images, None).items():
+        np.testing.assert_allclose(recorded[name], measured, atol=1e-3)

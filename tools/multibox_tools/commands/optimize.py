@@ -1,0 +1,83 @@
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import click
+
+from multibox_tools.commands.shared import (
+    PATH,
+    START_AND_EXIT_SECONDS,
+    Command,
+    budget_option,
+    device_option,
+    images_option,
+    json_option,
+    threads_option,
+    val_option,
+)
+from multibox_tools.console import notice, print_json, print_table
+
+
+@click.command(cls=Command)
+@click.argument("checkpoint", type=PATH)
+@click.option("--data", type=PATH, required=True, help="The labelled photos that it was trained on.")
+@click.option("--out", "-o", type=PATH, required=True, help="The .onnx file to write.")
+@val_option
+@images_option
+@budget_option
+@click.option(
+    "--time",
+    "seconds",
+    type=click.FloatRange(0, 1e6, min_open=True),
+    metavar="SECONDS",
+    default=300.0,
+    help="Fit the search in this. Default: 300.",
+)
+@click.option(
+    "--backend",
+    type=click.Choice(["tensorrt", "onnxruntime", "openvino"], case_sensitive=False),
+    help="Default: the fastest that works here for each precision.",
+)
+@device_option
+@threads_option
+@json_option
+def optimize(
+    checkpoint: Path, data: Path, out: Path, val: Path | None, images: Path | None, as_json: bool, **options: Any
+) -> None:
+    """Find the fastest precision and input size of CHECKPOINT that keep its AP, on this machine."""
+    started = perf_counter() - START_AND_EXIT_SECONDS
+    from multibox_export.loading import require_checkpoint
+    from multibox_train.data import load_dataset
+
+    require_checkpoint(checkpoint)
+    from multibox_tools.optimization import optimize as search
+
+    outcome = search(checkpoint, load_dataset(data, val, images), out, started=started, report=notice, **options)
+    first, chosen = outcome.rows[0], outcome.chosen
+    if outcome.out_of_time:
+        notice("The time ran out before the search ended. A longer --time may find a faster model.")
+    if as_json:
+        files = [str(path) for path in outcome.files]
+        print_json({"chosen": chosen, "speedup": first.ms / chosen.ms, "candidates": outcome.rows, "files": files})
+        return
+    rows = [
+        (
+            row.candidate,
+            row.backend,
+            f"{row.ms:.2f}",
+            f"{row.accuracy.ap:.3f}",
+            *(
+                ("", "")
+                if row is first
+                else (f"{row.accuracy.change:+.3f}", f"{row.accuracy.low:+.3f} to {row.accuracy.high:+.3f}")
+            ),
+            "chosen" if row is chosen else "" if row.within_budget else "rejected",
+        )
+        for row in outcome.rows
+    ]
+    print_table(("candidate", "backend", "ms", "AP", "change", "likely change", ""), rows, left=2)
+    if chosen is first:
+        click.echo("Nothing within the budget is faster than the input, so that is what was exported.")
+    else:
+        click.echo(f"{chosen.candidate} is {first.ms / chosen.ms:.2f}x as fast as the input, at {chosen.accuracy}.")
+    click.echo(f"Wrote {', '.join(map(str, outcome.files))}.")
