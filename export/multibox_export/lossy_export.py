@@ -1,18 +1,16 @@
 """Exporting in a lower precision, within a budget of accuracy."""
 
-from collections.abc import Iterable
-from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-from multibox import OptionError, ParityError
+from multibox import DeviceError, OptionError, ParityError
 from multibox.model_files import check_output_name, tensorrt_form
-from multibox.outputs import StrPath, check_writable, replacing
+from multibox.outputs import StrPath, check_writable
 from multibox.spec import Precision
-from multibox_export.lowering import Graph, Lowering
-from multibox_export.onnx_export import verified_graph
+from multibox_export.lowering import Graph, Lowering, float_layer_counts, runs_bfloat16
+from multibox_export.onnx_export import verified_graph, write_graphs
 from multibox_export.parity import compare
-from multibox_train.ap_change import DEFAULT_MAX_DROP, ApChange, Judge, check_budget
+from multibox_train.ap_change import DEFAULT_MAX_DROP, ApChange, Judge, check_budget, unmeasured_classes
 from multibox_train.checkpoints import load_checkpoint
 from multibox_train.data import Dataset
 
@@ -45,35 +43,34 @@ def export_lossy(
     check_budget(max_ap_drop)
     if dataset is None and precision.startswith("int8"):
         raise OptionError("INT8 is calibrated on your photos. Name the training data with --data.")
+    if precision == "bf16" and not runs_bfloat16():
+        raise DeviceError(
+            "bf16 cannot be checked here: it takes a CPU with bfloat16 instructions, and the openvino extra. "
+            "Export it where it will run."
+        )
     exact = verified_graph(load_checkpoint(checkpoint), checkpoint)[0]
     lowering = Lowering(exact, dataset.train if dataset else [])
     with exact.opened() as original:
         if dataset:
+            unmeasured_classes(exact.spec.labels, dataset.val)
             judge = Judge(original, dataset.val)
-            written = [_within_budget(path, lowering.attempts(one), judge, max_ap_drop) for one, path in paths.items()]
+            written = [_within_budget(path, lowering, one, judge, max_ap_drop) for one, path in paths.items()]
         else:
-            written = [Written(out, next(lowering.attempts(precision)), None)]
+            written = [Written(out, lowering.lowered(precision), None)]
             with written[0].graph.opened() as lowered:
                 if failed := compare(original, lowered).first_difference:
                     raise ParityError(
                         f"In {precision}, {checkpoint} differs at {failed.name} ({failed.detail}), so {out} was not "
                         "written. Judge it by its AP, with --data, or export it in fp32."
                     )
-    write_together((one.path, one.graph) for one in written)
+    write_graphs({one.path: one.graph for one in written})
     return written
 
 
-def write_together(files: Iterable[tuple[Path, Graph]]) -> None:
-    """None replaces an earlier file until all are written."""
-    with ExitStack() as stack:
-        for path, graph in files:
-            stack.enter_context(replacing(path)).write_bytes(graph.content)
-
-
-def _within_budget(path: Path, attempts: Iterable[Graph], judge: Judge, max_ap_drop: float) -> Written:
+def _within_budget(path: Path, lowering: Lowering, precision: Precision, judge: Judge, max_ap_drop: float) -> Written:
     tried = []
-    for graph in attempts:
-        with graph.opened() as backend:
+    for count in float_layer_counts(precision):
+        with (graph := lowering.lowered(precision, count)).opened() as backend:
             accuracy = judge(backend)
         if accuracy.change >= -max_ap_drop:
             return Written(path, graph, accuracy)

@@ -11,7 +11,9 @@ import onnx
 
 from multibox import Backend, ModelSpec
 from multibox.arrays import Pixels
+from multibox.backends.open_vino import has_bfloat16
 from multibox.backends.selection import CPU_ORDER, open_backend, open_on_cpu
+from multibox.extras import is_installed
 from multibox.frames import HostFrame
 from multibox.preprocess import preprocess
 from multibox.spec import Precision
@@ -49,26 +51,32 @@ class Graph:
             yield running
 
 
+def float_layer_counts(precision: Precision) -> tuple[int, ...]:
+    """What to try for `Lowering.lowered`, the fastest first."""
+    return (0, *FLOAT_LAYERS) if precision.startswith("int8") else (0,)
+
+
+def runs_bfloat16() -> bool:
+    return is_installed("openvino") and has_bfloat16()
+
+
 class Lowering:
     """It sees only training photos, so validation photos can judge what it makes. INT8 needs some."""
 
     def __init__(self, graph: Graph, train: Split, threads: int | None = None) -> None:
         self._graph, self._train, self._threads = graph, train, threads
 
-    def attempts(self, precision: Precision) -> Iterator[Graph]:
-        """The fastest first. Each further one keeps more of INT8's most sensitive layers in float."""
+    def lowered(self, precision: Precision, float_layers: int = 0) -> Graph:
+        """INT8 keeps this many of its most sensitive layers in float."""
         spec = self._graph.spec.in_precision(precision)
         if precision == "int8" or precision == "int8-tensorrt":
-            yield Graph(self._quantiser.quantise(precision).SerializeToString(), spec)
-            for count in FLOAT_LAYERS:
-                if count < len(layers := self._quantiser.most_sensitive):
-                    yield Graph(self._quantiser.quantise(precision, layers[:count]).SerializeToString(), spec, count)
-        else:
-            model = onnx.load_model_from_string(self._graph.content)
-            if precision == "fp16":
-                model = to_half(model, self._images or None)
-            onnx.helper.set_model_props(model, spec.to_metadata())
-            yield Graph(model.SerializeToString(), spec)
+            in_float = self._quantiser.most_sensitive[:-1][:float_layers] if float_layers else []
+            return Graph(self._quantiser.quantise(precision, in_float).SerializeToString(), spec, len(in_float))
+        model = onnx.load_model_from_string(self._graph.content)
+        if precision == "fp16":
+            model = to_half(model, self._images or None)
+        onnx.helper.set_model_props(model, spec.to_metadata())
+        return Graph(model.SerializeToString(), spec)
 
     @cached_property
     def _images(self) -> list[Pixels]:

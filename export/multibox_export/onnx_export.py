@@ -2,8 +2,8 @@
 
 import logging
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import onnx
@@ -11,14 +11,16 @@ import torch
 
 from multibox import ParityError
 from multibox.extras import require
-from multibox.model_files import check_output_name
-from multibox.outputs import StrPath, check_writable, write_atomically
+from multibox.model_files import check_output_name, tensorrt_form
+from multibox.outputs import StrPath, check_writable, replacing
 from multibox.spec import INPUT_NAME, OUTPUT_NAMES
 from multibox_export.lowering import Graph
 from multibox_export.parity import ParityReport, compare
 from multibox_train.checkpoints import load_checkpoint
 from multibox_train.models.network import Network
 from multibox_train.torch_backend import TorchBackend
+
+log = logging.getLogger("multibox")
 
 OPSET, IR_VERSION = 18, 8  # those of ONNX 1.13; TensorRT 10.3 reads up to ONNX 1.16's
 
@@ -29,8 +31,17 @@ def export_onnx(checkpoint: StrPath, out: StrPath) -> ParityReport:
     check_output_name(out, "onnx")
     check_writable(out)
     graph, report = verified_graph(network, checkpoint)
-    write_atomically(out, graph.content)
+    write_graphs({out: graph})
     return report
+
+
+def write_graphs(files: Mapping[Path, Graph]) -> None:
+    """The model, and perhaps its form for TensorRT. Neither replaces an earlier file until both are written."""
+    with ExitStack() as stack:
+        for path, graph in files.items():
+            stack.enter_context(replacing(path)).write_bytes(graph.content)
+    if (other := tensorrt_form(next(iter(files)))) not in files and other.exists():
+        log.warning("%s is left from an earlier export, and is not this model. Delete it, or rename it.", other)
 
 
 def verified_graph(network: Network, origin: StrPath) -> tuple[Graph, ParityReport]:

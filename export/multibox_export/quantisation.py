@@ -44,6 +44,10 @@ class Quantiser:
         protected = {self._convolutions[layer].input[0] for layer in in_float}
         sums = [node.name for node in self._sums if form == "int8" and protected.isdisjoint(node.output)]
         model = self._with_integers(layers + sums, form)
+        # They read their inputs unrounded. Between Q/DQ pairs, ONNX Runtime would also quantise them, and coarsely.
+        for node in model.graph.node:
+            if node.name in in_float:
+                node.input[0] = self._convolutions[node.name].input[0]
         onnx.helper.set_model_props(model, self._spec.in_precision(form).to_metadata())
         return model
 

@@ -66,6 +66,14 @@ def test_onnx_runtime_runs_all_but_the_heads_in_integers(for_cpus, tmp_path):
     assert (kinds["QLinearConv"], kinds["Conv"] + kinds["FusedConv"]) == (len(convolutions(for_cpus)) - 4, 4)
 
 
+def test_onnx_runtime_leaves_float_layers_alone(fast):
+    model, spec, images = opened(fast.onnx, 2)
+    quantiser, names = Quantiser(model, spec, images), [node.name for node in convolutions(model)]
+    assert error(quantiser.quantise("int8", names[1::2]), model, images) < error(
+        quantiser.quantise("int8"), model, images
+    )
+
+
 def test_openvino_runs_every_convolution_in_integers(for_cpus, tmp_path):
     from multibox.backends.open_vino import OpenVinoBackend
     from multibox.extras import is_installed

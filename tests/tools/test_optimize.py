@@ -11,9 +11,11 @@ from multibox.model_files import read_checkpoint_spec, read_onnx_spec
 from multibox_export import lossy_export
 from multibox_export.loading import open_model
 from multibox_export.lossy_export import export_lossy
+from multibox_export.lowering import runs_bfloat16
 from multibox_export.onnx_export import verified_graph
 from multibox_tools import optimization_search
 from multibox_tools.optimization import optimize
+from multibox_train import ap_change
 from multibox_train.ap_change import ApChange, Judge
 from multibox_train.checkpoints import load_checkpoint
 from multibox_train.data import load_dataset
@@ -64,7 +66,7 @@ def test_int8_writes_both_forms_and_reports_what_eval_finds(rtx, cli, checkpoint
     original = ap(cli, checkpoint, scenes)
     for line, path, precision in zip(result.stdout.splitlines(), paths, ("int8", "int8-tensorrt"), strict=True):
         lowered = ap(cli, path, scenes)
-        assert f"In {precision}, AP {lowered:.3f} ({lowered - original:+.3f} here" in line
+        assert f"In {precision}, AP {lowered:.3f} ({lowered - original:+.3f}; 80% interval: too few photos)" in line
         assert cli("verify", checkpoint, path, scenes / "val", "--device=cpu").exit_code == 0
     assert f"Use {paths[1]}" in cli("build", paths[0], "-o", tmp_path / "a.engine", "--arch=sm89").stderr
     assert cli("build", paths[1], "-o", tmp_path / "a.engine", "--arch=sm89").exit_code == 0
@@ -90,6 +92,8 @@ def test_past_the_budget_float_layers_are_tried_and_then_nothing_is_written(chec
 
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 def test_half_precisions_need_no_data(cli, checkpoint, scenes, tmp_path, precision):
+    if precision == "bf16" and not runs_bfloat16():
+        pytest.skip("needs OpenVINO, and a CPU with bfloat16")
     assert "agrees with FP32" in cli("export", checkpoint, "-o", tmp_path / "a.onnx", "--precision", precision).stdout
     assert read_onnx_spec(tmp_path / "a.onnx").precision == precision
     assert ap(cli, tmp_path / "a.onnx", scenes) == pytest.approx(ap(cli, checkpoint, scenes), abs=0.03)
@@ -97,7 +101,7 @@ def test_half_precisions_need_no_data(cli, checkpoint, scenes, tmp_path, precisi
 
 @pytest.mark.parametrize(
     ("options", "text"),
-    [("--precision=int8", "--data"), ("--data=.", "needs no data"), ("--precision=fp16 --max-ap-drop=nan", "0 to 1")],
+    [("--precision=int8", "--data"), ("--data=.", "needs no data"), ("--precision=fp16 --max-ap-drop=1", "--data")],
 )
 def test_options_that_do_not_go_together(cli, checkpoint, tmp_path, options, text):
     result = cli("export", checkpoint, "-o", tmp_path / "a.onnx", *options.split())
@@ -129,6 +133,8 @@ def test_optimize_writes_an_ordinary_model_with_its_checkpoint_and_report(
     cli, checkpoint, scenes, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(optimization_search, "smaller_specs", lambda spec: smaller_specs(spec)[-1:])
+    for module in (optimization_search, ap_change):
+        monkeypatch.setattr(module, "MIN_PHOTOS", 12)
     monkeypatch.setattr(optimization_search, "take_turns", lambda calls, _: [[9.0 - n] for n in range(len(calls))])
     out = tmp_path / "a.onnx"
     found = json.loads(
@@ -148,10 +154,10 @@ def test_optimize_writes_an_ordinary_model_with_its_checkpoint_and_report(
 
 def test_a_candidate_that_may_have_won_by_luck_is_rejected(cli, checkpoint, scenes, tmp_path, monkeypatch):
     monkeypatch.setattr(Judge, "__call__", lambda *_: ApChange(0.9, 0.02, -0.03, 0.07))
-    monkeypatch.setattr(optimization_search, "smaller_specs", lambda spec: [])
     monkeypatch.setattr("multibox_export.lowering.FLOAT_LAYERS", ())
     result = cli("optimize", checkpoint, "--data", scenes, "-o", tmp_path / "a.onnx", "--device=cpu")
     assert "rejected" in result.stdout
+    assert "Smaller sizes are not tried: that takes 16 validation photos" in result.stderr
     assert "Nothing within the budget is faster than the input" in result.stdout
     assert cli("verify", checkpoint, tmp_path / "a.onnx").stdout.splitlines()[-1].startswith("Parity")
 
@@ -160,3 +166,30 @@ def test_with_no_time_the_input_is_exported(checkpoint, dataset, tmp_path):
     outcome = optimize(checkpoint, dataset, tmp_path / "a.onnx", seconds=0.01, device="cpu")
     assert (outcome.out_of_time, outcome.rows) == (True, [outcome.chosen])
     assert open_model(tmp_path / "a.onnx", device="cpu").spec == read_checkpoint_spec(checkpoint)
+
+
+def test_smaller_sizes_keep_the_float_layers_that_passed_and_stop_at_a_second_failure(
+    checkpoint, dataset, tmp_path, monkeypatch
+):
+    def judge(_, backend):
+        asked.append(backend.spec.width)
+        return ApChange(0.5, 0, 0 if len(asked) == 2 else -1, 0)
+
+    asked = []
+    monkeypatch.setattr(Judge, "__call__", judge)
+    monkeypatch.setattr(optimization_search, "MIN_PHOTOS", 12)
+    monkeypatch.setattr(optimization_search, "smaller_specs", lambda spec: smaller_specs(spec)[-1:] * 2)
+    monkeypatch.setattr(optimization_search, "fine_tuned", lambda network, *_: network)
+    monkeypatch.setattr("multibox_export.quantisation.SENSITIVITY_IMAGES", 1)
+    rows = optimize(checkpoint, dataset, tmp_path / "a.onnx", seconds=1e4, backend="onnxruntime", device="cpu").rows
+    kept = "int8 with 2 float layers"
+    assert [row.candidate for row in rows[1:]] == [
+        *("128x96 int8", f"128x96 {kept}", f"64x64 {kept}", f"64x64 {kept}, tuned")
+    ]
+
+
+def test_what_cannot_be_measured_or_is_left_over_is_said(cli, checkpoint, tmp_path, monkeypatch):
+    monkeypatch.setattr(lossy_export, "runs_bfloat16", lambda: False)
+    assert "cannot be checked here" in cli("export", checkpoint, "-o", tmp_path / "a.onnx", "--precision=bf16").stderr
+    (tmp_path / "a.tensorrt.onnx").touch()
+    assert "is left from an earlier" in cli("export", checkpoint, "-o", tmp_path / "a.onnx", "--precision=fp16").stderr

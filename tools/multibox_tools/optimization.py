@@ -1,5 +1,6 @@
 """`optimize`: choosing among the candidates of a search, and writing the result."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,11 +8,11 @@ from time import perf_counter
 
 import torch
 
-from multibox import OutputError
+from multibox import OptionError, OutputError
 from multibox.devices import thread_count
 from multibox.model_files import check_output_name, tensorrt_form
 from multibox.outputs import StrPath, check_writable, file_identity
-from multibox_export.lossy_export import write_together
+from multibox_export.onnx_export import write_graphs
 from multibox_tools.optimization_report import Row, report_paths, write_report
 from multibox_tools.optimization_search import Search
 from multibox_train.ap_change import DEFAULT_MAX_DROP, check_budget
@@ -56,6 +57,8 @@ def optimize(
     for path in (out, tensorrt_form(out), *report_paths(out)):
         check_writable(path)
     check_budget(max_ap_drop)
+    if not 0 < seconds < math.inf:
+        raise OptionError(f"--time is a number of seconds above 0, not {seconds}.")
     require_matplotlib()
     if threads is not None:
         torch.set_num_threads(thread_count(threads))
@@ -68,17 +71,14 @@ def optimize(
     if rows[0].ms < MIN_GAIN * rows[best].ms:
         best = 0
     chosen, graphs = search.candidates[best], {out: search.candidates[best].graph}
-    if chosen.graph.spec.precision == "int8":
-        if for_gpus := search.tensorrt_form(chosen):
-            graphs[tensorrt_form(out)] = for_gpus
-        else:
-            tensorrt_form(out).unlink(missing_ok=True)  # an earlier model's would pass for this one's
+    if chosen.graph.spec.precision == "int8" and (for_gpus := search.tensorrt_form(chosen)):
+        graphs[tensorrt_form(out)] = for_gpus
     files = list(graphs)
     if chosen.network is not network:
         files.append(out.with_suffix(f".{chosen.graph.spec.width}x{chosen.graph.spec.height}.safetensors"))
         if file_identity(files[-1]) == file_identity(checkpoint):
             raise OutputError(f"Writing {files[-1]} would replace the input. Choose another --out.")
         save_checkpoint(chosen.network, files[-1])
-    write_together(graphs.items())
+    write_graphs(graphs)
     write_report(out, rows, rows[best], max_ap_drop)
     return Outcome(rows, rows[best], [*files, *report_paths(out)], search.out_of_time)

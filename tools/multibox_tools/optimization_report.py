@@ -32,7 +32,7 @@ def write_report(model: Path, rows: list[Row], chosen: Row, budget: float) -> No
     table = csv.writer(text := io.StringIO())
     table.writerow(COLUMNS)
     for row in rows:
-        figures = (round(value, 4) for value in (row.ms, *astuple(row.accuracy)))
+        figures = (value and round(value, 4) for value in (row.ms, *astuple(row.accuracy)))
         table.writerow((row.candidate, row.backend, *figures, row.within_budget, row is chosen))
     write_atomically(table_path, text.getvalue().encode())
     with chart(plot_path, 9, 4.5) as figure:
@@ -41,11 +41,12 @@ def write_report(model: Path, rows: list[Row], chosen: Row, budget: float) -> No
         axes.axhline(original - budget, color="grey", linestyle="--", linewidth=1, label="the budget")
         for number, row in enumerate(rows):
             colour, accuracy = f"C{number}", row.accuracy
-            axes.vlines(row.ms, original + accuracy.low, original + accuracy.high, colour, alpha=0.5)
+            if accuracy.low is not None and accuracy.high is not None:
+                axes.vlines(row.ms, original + accuracy.low, original + accuracy.high, colour, alpha=0.5)
             marker, size = ("*", 16) if row is chosen else ("o" if row.within_budget else "x", 7)
             axes.plot(row.ms, accuracy.ap, marker, color=colour, markersize=size, label=row.candidate)
         axes.set(xlabel="ms from a 1080p frame to detections", ylabel="AP on the validation photos")
-        axes.set_title("The star was written, and crosses were rejected. Bars show the likely AP (80%).", fontsize=10)
+        axes.set_title("The star was written, and crosses were rejected. Bars are 80% intervals.", fontsize=10)
         axes.set_xlim(left=0)
         axes.grid()
         figure.legend(loc="outside right upper")

@@ -1,6 +1,7 @@
 """How far a changed model's AP is from its original's, and how sure that is."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import cv2
@@ -14,8 +15,10 @@ from multibox_train.metrics.bootstrap import resampling_weights, weighted_ap
 from multibox_train.metrics.coco import CocoScorer
 from multibox_train.metrics.tables import Doubles, Tables
 
+log = logging.getLogger("multibox")
+
+MIN_PHOTOS = 16  # a bootstrap over fewer is far too sure of itself
 DEFAULT_MAX_DROP = 0.01
-INTERVAL = 10, 90  # percentiles
 MAX_SHIFT = 0.03  # of a side
 
 
@@ -23,15 +26,27 @@ MAX_SHIFT = 0.03  # of a side
 class ApChange:
     """`ap` and `change` are as `multibox eval` gives them. On other photos like these, the change is likely to be
     from `low` to `high`: an 80% interval, by a paired bootstrap over the photos with all their views.
+    With too few photos, there is none.
     """
 
     ap: float
     change: float
-    low: float
-    high: float
+    low: float | None = None
+    high: float | None = None
+
+    @property
+    def interval(self) -> str:
+        return "too few photos" if self.low is None else f"{self.low:+.3f} to {self.high:+.3f}"
 
     def __str__(self) -> str:
-        return f"AP {self.ap:.3f} ({self.change:+.3f} here, and likely {self.low:+.3f} to {self.high:+.3f} on others)"
+        return f"AP {self.ap:.3f} ({self.change:+.3f}; 80% interval: {self.interval})"
+
+
+def unmeasured_classes(labels: Iterable[str], split: Split) -> list[str]:
+    """Those with no box in `split`, which get a notice."""
+    if missing := sorted(set(labels).difference(*(sample.classes for sample in split))):
+        log.warning("No validation photo shows %s, so a loss there would go unseen.", ", ".join(missing))
+    return missing
 
 
 def check_budget(max_ap_drop: float) -> None:
@@ -53,12 +68,13 @@ class Judge:
         self._weights[0] = 0
         self._weights[0, : len(split) * views : views] = 1
         self._original = self._aps(original)
-        self.original = ApChange(float(self._original[0]), 0, 0, 0)
+        self.original = ApChange(float(self._original[0]), 0)
 
-    def __call__(self, changed: Backend) -> ApChange:
+    def __call__(self, changed: Backend, percentiles: tuple[float, float] = (10, 90)) -> ApChange:
         aps = self._aps(changed)
         changes = aps - self._original
-        return ApChange(float(aps[0]), float(changes[0]), *np.percentile(changes[1:], INTERVAL).tolist())
+        interval = np.percentile(changes[1:], percentiles).tolist() if len(self._split) >= MIN_PHOTOS else ()
+        return ApChange(float(aps[0]), float(changes[0]), *interval)
 
     def _aps(self, backend: Backend) -> Doubles:
         truth: Split = []

@@ -32,8 +32,9 @@ def export(
     """Export CHECKPOINT to an ONNX file, checked against PyTorch."""
     from multibox_export.loading import require_checkpoint
 
-    if data is None and (val or images):
-        raise OptionError("--val and --images go with --data. Name that too.")
+    budgeted = click.get_current_context().get_parameter_source("max_ap_drop") != click.core.ParameterSource.DEFAULT
+    if data is None and (val or images or budgeted):
+        raise OptionError("--val, --images and --max-ap-drop go with --data. Name that too.")
     if data and precision == "fp32":
         raise OptionError(
             "An fp32 export equals PyTorch, and needs no data. Choose a --precision, or leave out --data."
@@ -54,6 +55,8 @@ def export(
     for path, graph, accuracy in export_lossy(checkpoint, out, precision, dataset, max_ap_drop):
         verdict = accuracy or "it agrees with FP32 on generated images; --data would measure its AP"
         click.echo(f"{_wrote(path)} In {graph.description}, {verdict}.")
+    if precision == "fp16":
+        click.echo("That is on a CPU, which computes FP16 in FP32. Run verify or eval on the GPU too.")
 
 
 def _wrote(path: Path) -> str:

@@ -66,17 +66,15 @@ def optimize(
             row.backend,
             f"{row.ms:.2f}",
             f"{row.accuracy.ap:.3f}",
-            *(
-                ("", "")
-                if row is first
-                else (f"{row.accuracy.change:+.3f}", f"{row.accuracy.low:+.3f} to {row.accuracy.high:+.3f}")
-            ),
+            *(("", "") if row is first else (f"{row.accuracy.change:+.3f}", row.accuracy.interval)),
             "chosen" if row is chosen else "" if row.within_budget else "rejected",
         )
         for row in outcome.rows
     ]
-    print_table(("candidate", "backend", "ms", "AP", "change", "likely change", ""), rows, left=2)
-    if chosen is first:
+    print_table(("candidate", "backend", "ms", "AP", "change", "80% interval", ""), rows, left=2)
+    if len(rows) == 1:
+        click.echo("There was no time to try anything, so the input was exported as it is.")
+    elif chosen is first:
         click.echo("Nothing within the budget is faster than the input, so that is what was exported.")
     else:
         click.echo(f"{chosen.candidate} is {first.ms / chosen.ms:.2f}x as fast as the input, at {chosen.accuracy}.")

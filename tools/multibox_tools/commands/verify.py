@@ -54,4 +54,6 @@ def verify(reference: Path, candidate: Path, images: tuple[Path, ...], as_json: 
             if any(one.spec.precision == "fp16" and one.device == "cpu" for one in (first, second)):
                 click.echo("A CPU computes FP16 in FP32, which hides overflow. Verify on the GPU too.")
     if failed:
-        raise ParityError(f"{candidate} first differs from {reference} at {failed.name}: {failed.detail}.")
+        uncalibrated = report.precision.startswith("int8") and failed.name == "detections" and not paths
+        hint = " Generated images may lie outside its calibration: name some of your own photos." * uncalibrated
+        raise ParityError(f"{candidate} first differs from {reference} at {failed.name}: {failed.detail}.{hint}")
