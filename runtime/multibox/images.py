@@ -12,6 +12,7 @@ import numpy as np
 
 from multibox.arrays import Pixels
 from multibox.errors import ImageError, OutputError
+from multibox.orientation import BY_EXIF_TAG, Orientation
 from multibox.outputs import write_atomically
 
 if TYPE_CHECKING:
@@ -23,14 +24,9 @@ IMAGE_SUFFIXES = frozenset(
     {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 )
 HEIC_SUFFIXES = (".heic", ".heif")
-UPRIGHTING = dict(
-    enumerate(
-        ("FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90"),
-        start=2,
-    )
-)
 SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 JPEG_END = b"\xff\xd9"
+LARGE_PIXELS = 1_000_000
 
 
 def files_under(folder: Path, suffixes: Iterable[str]) -> list[Path]:
@@ -77,8 +73,14 @@ def read_rgb(path: Path) -> Pixels:
     """[H,W,3] RGB, upright as its EXIF orientation says."""
     from PIL import Image  # unlike OpenCV, Pillow refuses a truncated file instead of padding it with grey
 
-    with _decoding(path), Image.open(path) as image:
-        return pil_to_rgb(image)
+    with _decoding(path), path.open("rb") as file, Image.open(file) as image:
+        large = image.width * image.height > LARGE_PIXELS and file.seekable()
+        if large and image.format in ("JPEG", "MPO") and image.mode == "RGB" and _jpeg_ends(file):
+            # The same pixels, without Pillow's two further copies under the interpreter lock.
+            pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION)
+            if pixels is not None:
+                return _orientation(image).upright(np.asarray(pixels))
+        return pil_to_rgb(image, path)
 
 
 def upright_size(path: Path, decode: bool = False) -> tuple[int, int]:
@@ -123,25 +125,27 @@ def _png_ends_plainly(file: BinaryIO) -> bool:
     return b"IEND" in tail and b"eXIf" not in tail
 
 
-def pil_to_rgb(image: "Image") -> Pixels:
-    from PIL import ExifTags
-    from PIL.Image import Transpose
-
-    with _decoding(getattr(image, "filename", "") or "the PIL image"):
+def pil_to_rgb(image: "Image", origin: Path | None = None) -> Pixels:
+    with _decoding(origin or getattr(image, "filename", "") or "the PIL image"):
         image.load()
-        # Not ImageOps.exif_transpose: it also rewrites the other tags, and fails on any of an unusual type.
-        if turn := UPRIGHTING.get(image.getexif().get(ExifTags.Base.Orientation, 1)):
-            image = image.transpose(Transpose[turn])
+        turn = _orientation(image)
         if not image.width or not image.height:
             raise ValueError("it has no pixels")
         if image.mode == "F":
             raise ValueError("its pixels are floats, whose range is unknown")
         if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip at 255
             grey = (np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8)
-            return np.repeat(grey[..., None], 3, axis=2)
+            return turn.upright(np.repeat(grey[..., None], 3, axis=2))
         if image.mode == "P":  # straight to RGB, Pillow warns about a palette's transparency
             image = image.convert("RGBA")
-        return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+        return turn.upright(np.asarray(image if image.mode == "RGB" else image.convert("RGB")))
+
+
+def _orientation(image: "Image") -> Orientation:
+    """Not by ImageOps.exif_transpose: it also rewrites the other tags, and fails on any of an unusual type."""
+    from PIL import ExifTags
+
+    return BY_EXIF_TAG.get(image.getexif().get(ExifTags.Base.Orientation, 1), Orientation())
 
 
 @contextmanager

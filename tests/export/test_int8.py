@@ -57,21 +57,29 @@ def for_cpus(fast):
     return Quantiser(*opened(fast.onnx)).quantise("int8")
 
 
-def test_onnx_runtime_runs_all_but_the_heads_in_integers(for_cpus, tmp_path):
+@pytest.mark.parametrize("in_float", [0, 2])
+def test_onnx_runtime_runs_all_but_the_heads_and_the_float_layers_in_integers(fast, tmp_path, in_float):
+    model, spec, images = opened(fast.onnx, 2)
+    for_cpus = Quantiser(model, spec, images).quantise("int8", [node.name for node in convolutions(model)[:in_float]])
     options = onnxruntime.SessionOptions()
     options.optimized_model_filepath = str(tmp_path / "fused.onnx")
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
     onnxruntime.InferenceSession(for_cpus.SerializeToString(), options)
     kinds = Counter(node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node)
-    assert (kinds["QLinearConv"], kinds["Conv"] + kinds["FusedConv"]) == (len(convolutions(for_cpus)) - 4, 4)
-
-
-def test_onnx_runtime_leaves_float_layers_alone(fast):
-    model, spec, images = opened(fast.onnx, 2)
-    quantiser, names = Quantiser(model, spec, images), [node.name for node in convolutions(model)]
-    assert error(quantiser.quantise("int8", names[1::2]), model, images) < error(
-        quantiser.quantise("int8"), model, images
+    assert (kinds["QLinearConv"] + 4 + in_float, kinds["Conv"] + kinds["FusedConv"]) == (
+        len(convolutions(model)),
+        4 + in_float,
     )
+
+
+def test_a_float_layer_whose_input_others_quantise_reads_it_unrounded(fast):
+    """Otherwise ONNX Runtime quantises its weights too, with one scale for all."""
+    model, spec, images = opened(fast.onnx, 2)
+    readers = Counter(node.input[0] for node in convolutions(model))
+    shared = next(node for node in convolutions(model) if readers[node.input[0]] > 1)
+    lowered = Quantiser(model, spec, images).quantise("int8", [shared.name])
+    assert [node.input[:2] for node in convolutions(lowered) if node.name == shared.name] == [shared.input[:2]]
+    assert any(node.op_type == "QuantizeLinear" and node.input[0] == shared.input[0] for node in lowered.graph.node)
 
 
 def test_openvino_runs_every_convolution_in_integers(for_cpus, tmp_path):

@@ -5,7 +5,7 @@ import struct
 import cv2
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from multibox import Detector, ImageError, Nv12, OptionError
 from multibox.images import find_images, read_rgb
@@ -83,7 +83,7 @@ def test_a_generator_may_reuse_its_buffer():
         ([[1]], "not a list"),
         ("missing.jpg", r"missing\.jpg"),
         (Nv12(noise(8, 8), noise(8, 8)), "NV12 planes"),
-        (Nv12(noise(8, 8), noise(4, 8), "bt2020"), "matrix"),
+        (Nv12(noise(8, 8), noise(4, 8), "bt470"), "matrix"),
     ],
 )
 def test_bad_frames_are_refused(frame, message):
@@ -154,3 +154,17 @@ def test_linked_folders_are_followed_once(tmp_path):
 def test_real_files_read_as_opencv_reads_them(real_data):
     for path in find_images([real_data("images")]):
         assert np.abs(read_rgb(path).astype(int) - cv2.imread(str(path))[..., ::-1]).mean() < 0.6, path
+
+
+@pytest.mark.parametrize("tag", range(1, 9))
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_large_jpeg_gives_pillows_pixels(tmp_path, tag, progressive):
+    exif = Image.Exif()
+    exif[0x0112] = tag
+    coarse = np.random.default_rng(0).integers(0, 256, (90, 120, 3), np.uint8)
+    Image.fromarray(coarse).resize((1201, 903)).save(path := tmp_path / "a.jpg", exif=exif, progressive=progressive)
+    with Image.open(path) as image:
+        np.testing.assert_array_equal(read_rgb(path), ImageOps.exif_transpose(image))
+    path.write_bytes(path.read_bytes()[:-20000])
+    with pytest.raises(ImageError, match=r"a\.jpg: .*truncated"):
+        read_rgb(path)

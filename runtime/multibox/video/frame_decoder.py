@@ -6,16 +6,18 @@ from fractions import Fraction
 from typing import cast
 
 import av
+import numpy as np
 from av.container import InputContainer
+from av.sidedata.sidedata import Type
 from av.video.codeccontext import VideoCodecContext
 from av.video.stream import VideoStream
 
 from multibox.devices import Gpu
 from multibox.errors import DeviceError
+from multibox.orientation import Orientation
 from multibox.video.containers import Packet
 from multibox.video.damage import Damage
 from multibox.video.inbox import Captured
-from multibox.video.orientation import Orientation
 from multibox.video.timing import DEFAULT_FPS
 from multibox.video.yuv import VideoPicture
 
@@ -71,7 +73,7 @@ class FrameDecoder:
             if frame.pts is not None:
                 self._latest_decoded = frame.pts if frame.key_frame else max(frame.pts, self._latest_decoded)
             if self._orientation is None:
-                self._orientation = Orientation.of(frame)
+                self._orientation = _orientation(frame)
             ticks = frame.dts if self._by_decoding_time else frame.pts
             stamp = None if ticks is None or self._tick is None else float(ticks * self._tick)
             self.damage.see_frame(frame, stamp)
@@ -85,3 +87,11 @@ class FrameDecoder:
                 raise DeviceError(f"Cannot decode {self._name} on {self._gpu}: {error.strerror}.") from error
             self.damage.see_error()
             return ()
+
+
+def _orientation(frame: av.VideoFrame) -> Orientation:
+    """From FFmpeg's display matrix, which shows the stored point (x, y) at (ax + cy, bx + dy)."""
+    if (matrix := frame.side_data.get(Type.DISPLAYMATRIX)) is None:
+        return Orientation()
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+    return Orientation(True, b < 0, c < 0) if abs(b) > abs(a) else Orientation(False, d < 0, a < 0)

@@ -11,8 +11,8 @@ from multibox.devices import Gpu
 from multibox.errors import ImageError
 from multibox.frames import DeviceFrame, Frame
 from multibox.nv12 import Nv12
+from multibox.orientation import Orientation
 from multibox.spec import ModelSpec
-from multibox.video.orientation import Orientation
 from multibox.video.yuv import MATRICES, VideoPicture, is_full_range
 
 DEFAULT_STREAM = 1  # CU_STREAM_LEGACY, on which FFmpeg copies each frame out of the decoder

@@ -14,9 +14,9 @@ from av.video.reformatter import VideoReformatter
 from multibox.arrays import Floats, Pixels
 from multibox.frames import Frame, HostFrame
 from multibox.nv12 import Matrix, yuv_coefficients
+from multibox.orientation import Orientation
 from multibox.preprocess import place
 from multibox.spec import ModelSpec
-from multibox.video.orientation import Orientation
 from multibox.video.pictures import Picture
 
 PLANAR_BITS = {

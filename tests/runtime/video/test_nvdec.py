@@ -9,9 +9,9 @@ import pytest
 
 from multibox import Detector, ImageError, Nv12, OptionError, SourceError
 from multibox.frames import HostFrame
+from multibox.orientation import Orientation
 from multibox.preprocess import preprocess
 from multibox.video.nvdec import DEFAULT_STREAM, SurfacePicture
-from multibox.video.orientation import Orientation
 from support.cases import assert_same_detections, noise, random_outputs, scripted_pipeline
 from support.models import ScriptedBackend, make_spec
 from support.videos import difference, picture, write_video
