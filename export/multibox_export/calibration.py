@@ -24,9 +24,10 @@ class Activations(NamedTuple):
     highest: Floats
     mean: Floats
 
-    @property
-    def range(self) -> tuple[np.float32, np.float32]:
-        return self.lowest.min(axis=1).mean(), self.highest.max(axis=1).mean()
+    def range(self, share: float) -> tuple[np.float32, np.float32]:
+        """What holds every value of this share of the photos."""
+        extremes = np.quantile(self.lowest.min(axis=1), 1 - share), np.quantile(self.highest.max(axis=1), share)
+        return np.float32(extremes[0]), np.float32(extremes[1])
 
 
 def body_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:

@@ -1,7 +1,7 @@
 """INT8 graphs from one calibration, made with ONNX Runtime's quantiser."""
 
 from collections.abc import Collection, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Literal
 
@@ -17,7 +17,8 @@ from multibox.spec import INPUT_NAME, OUTPUT_NAMES
 from multibox_export.calibration import body_nodes, by_input_channel, equalise, observe
 
 Form = Literal["int8", "int8-tensorrt"]
-SENSITIVITY_IMAGES = 8
+SENSITIVITY_IMAGES = 16
+UNCLIPPED_SHARES = (0.5, 0.85, 1.0)  # of the photos. A narrower range has finer steps, and which wins differs by model
 
 
 class Quantiser:
@@ -37,13 +38,15 @@ class Quantiser:
         tensors += [name for node in self._sums for name in (*node.input, *node.output)]
         self._activations = observe(self._model, tensors, images, threads)
         equalise(self._model, self._activations)
+        self._exact = self._outputs(self._model)
+        self._share = min(UNCLIPPED_SHARES, key=partial(self._distortion, list(self._convolutions)))
 
     def quantise(self, form: Form, in_float: Collection[str] = ()) -> onnx.ModelProto:
         """`in_float` names the convolutions to leave as they are."""
         layers = [name for name in self._convolutions if name not in in_float]
         protected = {self._convolutions[layer].input[0] for layer in in_float}
         sums = [node.name for node in self._sums if form == "int8" and protected.isdisjoint(node.output)]
-        model = self._with_integers(layers + sums, form)
+        model = self._with_integers(layers + sums, form, self._share)
         # They read their inputs unrounded. Between Q/DQ pairs, ONNX Runtime would also quantise them, and coarsely.
         for node in model.graph.node:
             if node.name in in_float:
@@ -53,28 +56,27 @@ class Quantiser:
 
     @cached_property
     def most_sensitive(self) -> list[str]:
-        """The convolutions, by how far quantising each alone moves the likely objects' boxes and scores."""
-        offsets, scores = self._outputs(self._model)
-        likelihood = scores.max(axis=2, keepdims=True)
+        """The convolutions, by how much quantising each alone distorts the outputs."""
+        return sorted(self._convolutions, key=lambda layer: -self._distortion([layer], self._share))
 
-        def distortion(layer: str) -> float:
-            other_offsets, other_scores = self._outputs(self._with_integers([layer], "int8"))
-            shift = likelihood * self._spec.variances[0] * (other_offsets - offsets)  # in the priors' sizes
-            return float(np.square(shift).sum() + np.square(other_scores - scores).sum())
-
-        return sorted(self._convolutions, key=distortion, reverse=True)
+    def _distortion(self, layers: list[str], share: float) -> float:
+        """How far the likely objects' boxes and scores move."""
+        offsets, scores = self._exact
+        other_offsets, other_scores = self._outputs(self._with_integers(layers, "int8", share))
+        shift = scores.max(axis=2, keepdims=True) * self._spec.variances[0] * (other_offsets - offsets)  # in priors
+        return float(np.square(shift).sum() + np.square(other_scores - scores).sum())
 
     def _outputs(self, model: onnx.ModelProto) -> list[Floats]:
         session = open_session(model.SerializeToString(), Path("the model"), None, self._threads)
         images = self._images[:: -(-len(self._images) // SENSITIVITY_IMAGES)]
         return list(session.run(OUTPUT_NAMES, {INPUT_NAME: np.stack(images)}))
 
-    def _with_integers(self, nodes: list[str], form: Form) -> onnx.ModelProto:
+    def _with_integers(self, nodes: list[str], form: Form, share: float) -> onnx.ModelProto:
         tools = require("onnxruntime.quantization", "cpu")
         for_cpu, model = form == "int8", onnx.ModelProto()
         model.CopyFrom(self._model)
         tools.quant_utils.add_infer_metadata(model)  # its shapes are known, which saves a trip through a file
-        ranges = {name: activations.range for name, activations in self._activations.items()}
+        ranges = {name: activations.range(share) for name, activations in self._activations.items()}
         quantiser = tools.QDQQuantizer(
             model,
             per_channel=True,

@@ -32,7 +32,7 @@ MAX_PICTURES, MAX_VIEWS = 600, 8
 MAX_VALIDATION_PHOTOS = 2000
 SENSITIVITY_STEPS = 4  # measuring every layer takes about as long as this many candidates
 TIMING_SECONDS = 1.0  # for each candidate
-MIN_TUNING_SECONDS, TUNING_SHARE = 10.0, 0.5  # of the time left
+MIN_TUNING_SECONDS, TUNING_SHARE = 10.0, 0.25  # of the time left
 
 
 @dataclass(frozen=True)
@@ -112,14 +112,17 @@ class Search:
 
     def tensorrt_form(self, chosen: Candidate) -> Graph | None:
         """From the same calibration, if its AP is within the budget too."""
-        graph = self._lowerings[chosen.network].lowered("int8-tensorrt", chosen.graph.float_layers)
-        with graph.opened(threads=self._threads) as backend:
-            ap = evaluate(backend, self._val).ap
-        if ap < self.candidates[0].accuracy.ap - self._budget:
-            log.warning("Its form for TensorRT has AP %.3f, past the budget. For one, run optimize on the GPU.", ap)
-            return None
-        self._report(f"Its form for TensorRT: AP {ap:.3f}")
-        return graph
+        for count in (one for one in float_layer_counts("int8-tensorrt") if one >= chosen.graph.float_layers):
+            graph = self._lowerings[chosen.network].lowered("int8-tensorrt", count)
+            with graph.opened(threads=self._threads) as backend:
+                ap = evaluate(backend, self._val).ap
+            self._report(f"For GPUs, {graph.description}: AP {ap:.3f}")
+            if ap >= self.candidates[0].accuracy.ap - self._budget:
+                return graph
+            if self._deadline - perf_counter() < SENSITIVITY_STEPS * self._step_seconds:
+                break
+        log.warning("No form for TensorRT was found within the budget. For one, run optimize on the GPU.")
+        return None
 
     def _appoint_judges(self, original: Backend, seconds: float) -> None:
         """A precision learns nothing from labels, so training photos can vouch for it too. For a size they cannot."""
