@@ -15,6 +15,7 @@ from multibox.backends.onnx_runtime import open_session
 from multibox.extras import require
 from multibox.spec import INPUT_NAME, OUTPUT_NAMES
 from multibox_export.calibration import body_nodes, by_input_channel, equalise, observe
+from multibox_export.edge_softmax import replace_edge_softmax
 
 Form = Literal["int8", "int8-tensorrt"]
 SENSITIVITY_IMAGES = 16
@@ -51,6 +52,11 @@ class Quantiser:
         for node in model.graph.node:
             if node.name in in_float:
                 node.input[0] = self._convolutions[node.name].input[0]
+        if form == "int8" and self._spec.architecture == "ssd-fast":
+            replace_edge_softmax(model.graph, len(self._spec.labels))
+        used = {name for node in model.graph.node for name in node.input}
+        for tensor in [tensor for tensor in model.graph.initializer if tensor.name not in used]:
+            model.graph.initializer.remove(tensor)
         onnx.helper.set_model_props(model, self._spec.in_precision(form).to_metadata())
         return model
 
@@ -113,6 +119,3 @@ class Quantiser:
                     numpy_helper.from_array(corrected.astype(np.float32), f"{node.name}.corrected")
                 )
                 node.input[2:] = [graph.initializer[-1].name]
-        used = {name for node in graph.node for name in node.input}
-        for tensor in [tensor for tensor in graph.initializer if tensor.name not in used]:
-            graph.initializer.remove(tensor)

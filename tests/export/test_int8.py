@@ -10,6 +10,7 @@ from multibox.frames import as_host_frame
 from multibox.model_files import parse_onnx
 from multibox.preprocess import preprocess
 from multibox_export.calibration import equalise, observe
+from multibox_export.edge_softmax import replace_edge_softmax
 from multibox_export.engines import build_engine_file
 from multibox_export.parity import generated_shapes
 from multibox_export.quantisation import Quantiser
@@ -150,3 +151,14 @@ def test_equalising_keeps_its_own_record_of_the_activations_true(fast):
     equalise(model, recorded := observe(model, names, images, None))
     for name, measured in observe(model, names, images, None).items():
         np.testing.assert_allclose(recorded[name], measured, atol=1e-3)
+
+
+@pytest.mark.parametrize("few", [0, 16])
+def test_the_faster_softmax_gives_the_same_offsets(fast, for_cpus, monkeypatch, few):
+    monkeypatch.setattr("multibox_export.edge_softmax.FEW_CLASSES", few)
+    model, spec, images = opened(fast.onnx, 2)
+    expected = offsets(model, images)
+    replace_edge_softmax(model.graph, len(spec.labels))
+    onnx.checker.check_model(model, full_check=True)
+    assert not any(node.op_type == "Softmax" for node in (*model.graph.node, *for_cpus.graph.node))
+    np.testing.assert_allclose(offsets(model, images), expected, atol=1e-4)
