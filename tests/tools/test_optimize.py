@@ -193,3 +193,12 @@ def test_what_cannot_be_measured_or_is_left_over_is_said(cli, checkpoint, tmp_pa
     assert "cannot be checked here" in cli("export", checkpoint, "-o", tmp_path / "a.onnx", "--precision=bf16").stderr
     (tmp_path / "a.tensorrt.onnx").touch()
     assert "is left from an earlier" in cli("export", checkpoint, "-o", tmp_path / "a.onnx", "--precision=fp16").stderr
+
+
+def test_a_size_that_passes_gives_plain_int8_another_try(checkpoint, dataset, tmp_path, monkeypatch):
+    monkeypatch.setattr(Judge, "__call__", lambda _, backend: ApChange(0.5, 0, -(backend.spec.width > 64), 0))
+    monkeypatch.setattr(optimization_search, "MIN_PHOTOS", 12)
+    monkeypatch.setattr(optimization_search, "smaller_specs", lambda spec: smaller_specs(spec)[-1:])
+    monkeypatch.setattr("multibox_export.lowering.FLOAT_LAYERS", ())
+    rows = optimize(checkpoint, dataset, tmp_path / "a.onnx", backend="onnxruntime", device="cpu").rows
+    assert [row.candidate for row in rows if row.within_budget] == ["128x96 fp32", "64x64 fp32", "64x64 int8"]

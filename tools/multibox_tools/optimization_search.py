@@ -27,7 +27,7 @@ from multibox_train.schedule import validation_part
 
 log = logging.getLogger("multibox")
 
-JUDGING_SHARE = 0.04  # of the time, for the input model on one set of photos
+JUDGING_SHARE = 0.06  # of the time, for the input model on one set of photos
 MAX_PICTURES, MAX_VIEWS = 600, 8
 MAX_VALIDATION_PHOTOS = 2000
 SENSITIVITY_STEPS = 4  # measuring every layer takes about as long as this many candidates
@@ -89,16 +89,11 @@ class Search:
             return
         for spec in smaller_specs(network.spec):
             network = resized(network, spec)
-            if self._try(network, form.spec.precision, form.float_layers):
-                continue
-            tuning = TUNING_SHARE * (self._seconds_left() - self._export_seconds)
-            if self.out_of_time or tuning < MIN_TUNING_SECONDS:
-                self.out_of_time = True
+            if not (kept := self._try(network, form.spec.precision, form.float_layers) or self._tune(network, form)):
                 return
-            self._report(f"Fine-tuning at {spec.width}x{spec.height} for {tuning:.0f} s")
-            network, self._tuned = fine_tuned(network, self._dataset, tuning, self._device), True
-            if not self._try(network, form.spec.precision, form.float_layers):
-                return
+            network = kept.network
+            if form.description != self._precisions[0]:  # at this size, there may be room for the fastest after all
+                form = (self._try(network, self._precisions[0], 0) or kept).graph
 
     def timed_rows(self) -> list[Row]:
         """From a 1080p frame to detections, taking turns."""
@@ -161,6 +156,17 @@ class Search:
         self.candidates.append(candidate := Candidate(network, graph, accuracy, kept, self._tuned))
         self._report(f"{candidate.name}: {accuracy}, {'kept' if kept else 'rejected'}")
         return candidate if kept else None
+
+    def _tune(self, network: Network, form: Graph) -> Candidate | None:
+        seconds = TUNING_SHARE * (self._seconds_left() - self._export_seconds)
+        if seconds < MIN_TUNING_SECONDS:
+            self.out_of_time = True
+            return None
+        self._report(f"Fine-tuning at {network.spec.width}x{network.spec.height} for {seconds:.0f} s")
+        self._tuned = True
+        return self._try(
+            fine_tuned(network, self._dataset, seconds, self._device), form.spec.precision, form.float_layers
+        )
 
     def _opened(self, graph: Graph) -> AbstractContextManager[Backend]:
         return graph.opened(self._backend, self._device, self._threads)
