@@ -61,22 +61,30 @@ def runs_bfloat16() -> bool:
 
 
 class Lowering:
-    """It sees only training photos, so validation photos can judge what it makes. INT8 needs some."""
+    """It sees only training photos, so validation photos can judge what it makes. INT8 needs some.
 
-    def __init__(self, graph: Graph, train: Split, threads: int | None = None) -> None:
-        self._graph, self._train, self._threads = graph, train, threads
+    `like` is of the same network at another size, whose sensitive layers then serve here too.
+    """
+
+    def __init__(self, graph: Graph, train: Split, threads: int | None = None, like: "Lowering | None" = None) -> None:
+        self._graph, self._train, self._threads, self._like = graph, train, threads, like
 
     def lowered(self, precision: Precision, float_layers: int = 0) -> Graph:
         """INT8 keeps this many of its most sensitive layers in float."""
         spec = self._graph.spec.in_precision(precision)
         if precision == "int8" or precision == "int8-tensorrt":
-            in_float = self._quantiser.most_sensitive[:-1][:float_layers] if float_layers else []
+            places = self._best_in_float[:-1][:float_layers] if float_layers else []
+            in_float = [self._quantiser.layers[place] for place in places]
             return Graph(self._quantiser.quantise(precision, in_float).SerializeToString(), spec, len(in_float))
         model = onnx.load_model_from_string(self._graph.content)
         if precision == "fp16":
             model = to_half(model, self._images or None)
         onnx.helper.set_model_props(model, spec.to_metadata())
         return Graph(model.SerializeToString(), spec)
+
+    @cached_property
+    def _best_in_float(self) -> list[int]:
+        return self._like._best_in_float if self._like else self._quantiser.best_in_float()
 
     @cached_property
     def _images(self) -> list[Pixels]:

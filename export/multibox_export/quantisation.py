@@ -1,7 +1,8 @@
 """INT8 graphs from one calibration, made with ONNX Runtime's quantiser."""
 
+import math
 from collections.abc import Collection, Sequence
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -19,6 +20,7 @@ from multibox_export.edge_softmax import replace_edge_softmax
 
 Form = Literal["int8", "int8-tensorrt"]
 SENSITIVITY_IMAGES = 16
+PRODUCTS_A_VALUE = 100  # roughly, what a CPU multiplies in the time that it reads or writes one
 UNCLIPPED_SHARES = (0.5, 0.85, 1.0)  # of the photos. A narrower range has finer steps, and which wins differs by model
 
 
@@ -60,10 +62,22 @@ class Quantiser:
         onnx.helper.set_model_props(model, self._spec.in_precision(form).to_metadata())
         return model
 
-    @cached_property
-    def most_sensitive(self) -> list[str]:
-        """The convolutions, by how much quantising each alone distorts the outputs."""
-        return sorted(self._convolutions, key=lambda layer: -self._distortion([layer], self._share))
+    @property
+    def layers(self) -> list[str]:
+        return list(self._convolutions)
+
+    def best_in_float(self) -> list[int]:
+        """Places in `layers`, by how much quantising each alone distorts the outputs, for the time that it saves."""
+        graph = self._model.graph
+        shapes = {one.name: [axis.dim_value for axis in one.type.tensor_type.shape.dim] for one in graph.value_info}
+        shapes |= {tensor.name: list(tensor.dims) for tensor in graph.initializer}
+        work = []
+        for node in self._convolutions.values():
+            inputs, weights, outputs = (math.prod(shapes[name][1:]) for name in (*node.input[:2], node.output[0]))
+            work.append(inputs + outputs + outputs * weights / PRODUCTS_A_VALUE)
+        distortions = np.array([self._distortion([layer], self._share) for layer in self.layers])
+        # With the mean added, a layer is not chosen merely for being tiny.
+        return list(np.argsort(-distortions / (np.array(work) + np.mean(work) + 1), kind="stable").tolist())
 
     def _distortion(self, layers: list[str], share: float) -> float:
         """How far the likely objects' boxes and scores move."""

@@ -131,7 +131,7 @@ def test_the_sensitive_layer_is_found_and_keeping_it_in_float_helps(fast):
     model, spec, images = opened(fast.onnx, 4)
     reader = with_a_loud_channel(model, 3, 3000)
     quantiser = Quantiser(model, spec, images)
-    assert quantiser.most_sensitive[0] == reader
+    assert quantiser.layers[quantiser.best_in_float()[0]] == reader
     errors = [error(quantiser.quantise("int8", kept), model, images) for kept in ((), [reader])]
     assert errors[1] < errors[0] / 2
 

@@ -114,7 +114,7 @@ class Search:
             self._report(f"For GPUs, {graph.description}: AP {ap:.3f}")
             if ap >= self.candidates[0].accuracy.ap - self._budget:
                 return graph
-            if self._deadline - perf_counter() < SENSITIVITY_STEPS * self._step_seconds:
+            if self._deadline - perf_counter() < self._step_seconds + self._sensitivity_seconds():
                 break
         log.warning("No form for TensorRT was found within the budget. For one, run optimize on the GPU.")
         return None
@@ -141,12 +141,12 @@ class Search:
     def _try(self, network: Network, precision: Precision, float_layers: int) -> Candidate | None:
         """The candidate, if it is within the budget by more than its uncertainty."""
         exporting = self._export_seconds * (network not in self._lowerings)
-        if self._seconds_left() < exporting + SENSITIVITY_STEPS * self._step_seconds * bool(float_layers):
+        if self._seconds_left() < exporting + self._sensitivity_seconds() * bool(float_layers):
             self.out_of_time = True
             return None
         if network not in self._lowerings:
-            exact = verified_graph(network, self._origin)[0]
-            self._lowerings[network] = Lowering(exact, self._dataset.train, self._threads)
+            exact, first = verified_graph(network, self._origin)[0], self._lowerings[self.candidates[0].network]
+            self._lowerings[network] = Lowering(exact, self._dataset.train, self._threads, like=first)
         start, graph = perf_counter(), self._lowerings[network].lowered(precision, float_layers)
         with self._opened(graph) as backend:
             accuracy = (self._precision_judge if network is self.candidates[0].network else self._size_judge)(backend)
@@ -170,6 +170,11 @@ class Search:
 
     def _opened(self, graph: Graph) -> AbstractContextManager[Backend]:
         return graph.opened(self._backend, self._device, self._threads)
+
+    def _sensitivity_seconds(self) -> float:
+        """It is measured once, for the first candidate with float layers."""
+        measured = any(one.graph.float_layers for one in self.candidates)
+        return 0 if measured else SENSITIVITY_STEPS * self._step_seconds
 
     def _seconds_left(self) -> float:
         """After one more candidate, and timing and writing them all."""
