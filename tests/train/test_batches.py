@@ -113,10 +113,11 @@ def test_a_truncated_photo_is_skipped_unless_none_is_left(split, tmp_path, caplo
 )
 def test_the_default_batch_and_the_cache_shrink_under_a_memory_limit(split, tmp_path, monkeypatch, own, files):
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=64 << 30))
-    monkeypatch.setattr(memory, "OWN_GROUPS", tmp_path / "own")
-    monkeypatch.setattr(memory, "GROUPS", tmp_path)
+    monkeypatch.setattr(memory, "ROOT", tmp_path)
     assert plan(split, size=(640, 640), cache_bytes=0)[1].batch == 8
-    for name, text in (files | {"own": own}).items():
+    for name, text in (
+        {f"sys/fs/cgroup/{name}": text for name, text in files.items()} | {"proc/self/cgroup": own}
+    ).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
     assert 2 <= plan(split, size=(640, 640), cache_bytes=0)[1].batch < 8

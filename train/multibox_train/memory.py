@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 from torch.func import functional_call
 
+from multibox.cpu_quota import cgroup_folders
 from multibox_train.models.network import Network
 from multibox_train.settings import MIN_BATCH
 from multibox_train.team import Team
 
-OWN_GROUPS, GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-GROUP_FILES = {"": ("memory.max", "anon"), "memory": ("memory.limit_in_bytes", "total_rss")}  # versions 2 and 1
+ROOT = Path("/")
+GROUP_FILES = ("memory.max", "anon"), ("memory.limit_in_bytes", "total_rss")  # versions 2 and 1
 CACHE_SHARE, STEP_SHARE = 0.25, 0.6
 MAX_CACHE_BYTES = 2 << 30
 COPIES_OF_WEIGHTS = 7  # gradients, two moments, the average, and a saved state while it is written
@@ -30,12 +31,8 @@ def free_host_bytes(team: Team) -> int:
 
 def _room_in_control_groups() -> Iterator[int]:
     """What is left of each limit that Docker, Slurm or systemd has put on this process's group, or on one above it."""
-    for line in OWN_GROUPS.read_text().splitlines() if OWN_GROUPS.exists() else ():
-        _, controller, group = line.split(":", 2)
-        if controller not in GROUP_FILES:
-            continue
-        (limit_file, used_key), place = GROUP_FILES[controller], Path(group.lstrip("/"))
-        for folder in (GROUPS / controller / part for part in (place, *place.parents)):
+    for folder in cgroup_folders("memory", ROOT):
+        for limit_file, used_key in GROUP_FILES:
             with suppress(OSError, ValueError, KeyError):  # no such group in this namespace, or a limit of "max"
                 used = dict(row.split() for row in (folder / "memory.stat").read_text().splitlines())[used_key]
                 yield int((folder / limit_file).read_text()) - int(used)

@@ -148,10 +148,10 @@ def test_tcp_is_the_default_and_udp_an_option(detector, server):
 
 
 def test_a_slow_decoder_builds_no_backlog(detector, shared, monkeypatch):
-    from multibox.video.decoding import _Decoder
+    from multibox.video.frame_decoder import FrameDecoder
 
-    decode = _Decoder._frames
-    monkeypatch.setattr(_Decoder, "_frames", lambda *arguments: time.sleep(4 / FPS) or decode(*arguments))
+    decode = FrameDecoder._frames
+    monkeypatch.setattr(FrameDecoder, "_frames", lambda *arguments: time.sleep(4 / FPS) or decode(*arguments))
     with detector.stream({"door": shared.url("door")}) as stream:
         seen = watch_each(stream, 25)  # by the last, a backlog would be 3 s long
         assert stream.status()["door"].dropped > 25
