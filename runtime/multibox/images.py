@@ -24,7 +24,7 @@ IMAGE_SUFFIXES = frozenset(
     {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 )
 HEIC_SUFFIXES = (".heic", ".heif")
-SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
+SIDEWAYS = tuple(tag for tag, turn in BY_EXIF_TAG.items() if turn.transposed)
 JPEG_END = b"\xff\xd9"
 LARGE_PIXELS = 1_000_000
 

@@ -1,6 +1,6 @@
 """A video file to detections, end to end and stage by stage."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -36,22 +36,23 @@ def benchmark_video(setups: Sequence[Setup], video: Feed, batch: int = 1, second
 
 def streaming_fps(detector: Detector, video: Feed, seconds: float) -> float:
     """Over the whole video, or its first `seconds` of work."""
-    start, frames = perf_counter(), 0
+    start = perf_counter()
     with detector.stream(video) as stream:
-        for _ in stream:
-            frames += 1
-            if (elapsed := perf_counter() - start) > seconds:
-                break
-    return frames / elapsed
+        return _per_second(stream, start, seconds)
 
 
 def decoding_fps(video: Feed, seconds: float) -> float:
     """Decoding alone, with no conversion, on all cores."""
-    start, frames = perf_counter(), 0
+    start = perf_counter()
     with open_video(video, gpu=None) as (container, stream):
         stream.thread_type, stream.thread_count = "AUTO", thread_count(None)
-        for _ in container.decode(stream):
-            frames += 1
-            if (elapsed := perf_counter() - start) > seconds:
-                break
-    return frames / elapsed
+        return _per_second(container.decode(stream), start, seconds)
+
+
+def _per_second(frames: Iterable[object], start: float, seconds: float) -> float:
+    count = 0
+    for _ in frames:
+        count += 1
+        if (elapsed := perf_counter() - start) > seconds:
+            break
+    return count / elapsed

@@ -13,7 +13,7 @@ from statistics import median
 
 import pytest
 
-from multibox import Detector, Source
+from multibox import Source
 from multibox.errors import SourceError
 from support.cameras import (
     FPS,
@@ -94,12 +94,6 @@ def serve(folder, certificate=None):
             server.shutdown()
             for camera in server.cameras:
                 camera.kill()
-
-
-@pytest.fixture(scope="module")
-def detector(fast):
-    with Detector(fast.onnx, device="cpu", threads=1) as detector:
-        yield detector
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 import pytest
 
-from multibox import Detector, Source
+from multibox import Source
 from support.cameras import B_FRAMES, FPS, H265, HOST, SIZE, WITH_AUDIO, Server, free_port, make_certificate
 from support.watching import (
     ages_when_slow,
@@ -31,12 +31,6 @@ from support.watching import (
 pytest.importorskip("av")
 SECRET = "hunter"  # on both sides of each sign, so that no part of a password can leak unseen
 LOGINS = {"at": "hunter@hunter", "percent": "hunter%hunter", "slash": "hunter/hunter", "hash": "hunter#hunter@hunter"}
-
-
-@pytest.fixture(scope="module")
-def detector(fast):
-    with Detector(fast.onnx, device="cpu", threads=1) as detector:
-        yield detector
 
 
 @pytest.fixture(scope="module")
