@@ -12,6 +12,8 @@ from multibox.nms import nms_by_class
 from multibox.preprocess import Placement
 from multibox.spec import ModelSpec
 
+FAR_MARGIN = 2**20  # input pixels: beyond any real box, and near enough that areas stay finite
+
 
 class Thresholds(NamedTuple):
     """A detection's score is above `score`, and its IoU with each better one of its class is at most `iou`."""
@@ -26,19 +28,37 @@ def postprocess(
     """One image's offsets [P,4] and scores [P,C], with its priors [P,4], to boxes in the source's pixels."""
     chosen = select_candidates(scores, thresholds.score, spec.top_k)
     prior_ids, classes = np.divmod(chosen, scores.shape[1])
-    boxes = placed_boxes(offsets.take(prior_ids, axis=0), priors.take(prior_ids, axis=0), spec, placement)
+    margin = nms_margin(spec)
+    boxes = placed_boxes(offsets.take(prior_ids, axis=0), priors.take(prior_ids, axis=0), spec, placement, margin)
     kept = nms_by_class(boxes, classes, thresholds.iou, spec.max_detections)
-    xyxy = to_source(boxes[kept], placement)
+    xyxy = to_source(_clipped(boxes[kept], placement, 0) if margin else boxes[kept], placement)
     return Detections(xyxy, scores.take(chosen[kept]), classes[kept], spec.labels)
 
 
-def placed_boxes(offsets: Floats, priors: Floats, spec: ModelSpec, placement: Placement) -> Floats:
-    """[N,4] corners, decoded and clipped to the picture, in input pixels from its top left. NaN becomes 0."""
+def nms_margin(spec: ModelSpec) -> int:
+    """How far beyond the picture a box may reach when NMS sees it, in input pixels."""
+    return 0 if spec.clip_before_nms else FAR_MARGIN
+
+
+def placed_boxes(offsets: Floats, priors: Floats, spec: ModelSpec, placement: Placement, margin: int = 0) -> Floats:
+    """[N,4] corners, decoded and clipped to the picture and its margin, in input pixels from the picture's top left.
+
+    NaN becomes the lowest bound, and a box whose corners are the wrong way round becomes empty.
+    """
     # Column-major, so that NumPy's inner loops run over the boxes and not over two coordinates.
-    boxes = decode(np.asfortranarray(offsets), np.asfortranarray(priors), spec.variances)
+    if spec.corner_count:
+        boxes = np.array(offsets, order="F")
+        np.fmax(boxes[:, :2], boxes[:, 2:], out=boxes[:, 2:])
+    else:
+        boxes = decode(np.asfortranarray(offsets), np.asfortranarray(priors), spec.variances)
     if placement.left or placement.top:
         boxes -= _per_corner(placement.left, placement.top)
-    np.fmin(np.fmax(boxes, _per_corner(0, 0)), _per_corner(placement.width, placement.height), out=boxes)
+    return _clipped(boxes, placement, margin)
+
+
+def _clipped(boxes: Floats, placement: Placement, margin: int) -> Floats:
+    highest = _per_corner(placement.width + margin, placement.height + margin)
+    np.fmin(np.fmax(boxes, _per_corner(-margin, -margin)), highest, out=boxes)
     return boxes
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta
@@ -10,12 +10,16 @@ from msgspec import Meta
 from multibox.errors import ModelError
 
 FORMAT_VERSION = 1
-PRECISION_VERSION = 2  # adds `precision`. An FP32 model needs none, so it stays open to earlier releases
+# The version that brought each later field. One left at its default is not stored, so earlier releases open the file.
+LATER_FIELDS = {"precision": 2, "clip_priors": 3, "clip_before_nms": 3, "corner_count": 3}
+NEWEST_VERSION = max(LATER_FIELDS.values())
 METADATA_KEY = "multibox.spec"
 INPUT_NAME = "images"
 OUTPUT_NAMES = ("offsets", "scores")
 MAX_SIDE = 4096
 MAX_CANDIDATES = 1024  # top_k and max_detections: what one CUDA block holds in shared memory
+MAX_CLASSES = 10_000
+MAX_PRIORS = 2**23  # above ssd512's at the largest input
 MAX_SCORES = 2**27  # priors times classes
 
 Precision = Literal["fp32", "fp16", "bf16", "int8", "int8-tensorrt"]
@@ -36,7 +40,11 @@ class PriorLevel(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class ModelSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """Everything needed to run a network. `mean` and `std` are RGB, in grey levels (0 to 255)."""
+    """Everything needed to run a network. `mean` and `std` are RGB, in grey levels (0 to 255).
+
+    clip_priors: a prior's centre stays inside the input. clip_before_nms: if false, NMS sees boxes whole.
+    corner_count: a network with no priors gives this many boxes in `offsets`, as corners in input pixels.
+    """
 
     format_version: int = FORMAT_VERSION
     architecture: str
@@ -47,21 +55,29 @@ class ModelSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     resize: Literal["stretch", "letterbox"] = "stretch"
     mean: tuple[float, float, float]
     std: tuple[Positive, Positive, Positive]
-    priors: Annotated[tuple[PriorLevel, ...], Meta(min_length=1)]
+    priors: tuple[PriorLevel, ...]
     variances: tuple[Positive, Positive] = (0.1, 0.2)
     score_threshold: Share
     iou_threshold: Share
     top_k: Cap
     max_detections: Cap
     precision: Precision = "fp32"
+    clip_priors: bool = False
+    clip_before_nms: bool = True
+    corner_count: Annotated[int, Meta(ge=0)] = 0
 
     def __post_init__(self) -> None:
+        if bool(self.priors) == bool(self.corner_count):
+            raise ValueError("it must have either priors or a corner_count")
+        for name, count, limit in ("classes", len(self.labels), MAX_CLASSES), ("priors", self.prior_count, MAX_PRIORS):
+            if count > limit:
+                raise ValueError(f"it has {count:,} {name}, and the limit is {limit:,}")
         if self.prior_count * len(self.labels) > MAX_SCORES:
             raise ValueError(f"priors times classes exceeds {MAX_SCORES:,}")
 
     @property
     def prior_count(self) -> int:
-        return sum(level.rows * level.columns * len(level.sizes) for level in self.priors)
+        return self.corner_count or sum(level.rows * level.columns * len(level.sizes) for level in self.priors)
 
     @property
     def tensor_shapes(self) -> dict[str, tuple[int, ...]]:
@@ -78,21 +94,30 @@ class ModelSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
             )
 
     def to_metadata(self) -> dict[str, str]:
-        fields = msgspec.structs.asdict(self)
-        if self.precision == "fp32":
-            del fields["precision"]
-        return {METADATA_KEY: msgspec.json.encode(fields).decode()}
+        return {METADATA_KEY: msgspec.json.encode(self.changed()._stored_fields()).decode()}
+
+    def changed(self, **fields: Any) -> "ModelSpec":
+        """A copy with these fields, in the earliest format that holds it."""
+        spec = msgspec.structs.replace(self, **fields)
+        version = max(LATER_FIELDS.get(name, FORMAT_VERSION) for name in spec._stored_fields())
+        return msgspec.structs.replace(spec, format_version=version)
 
     def in_precision(self, precision: Precision) -> "ModelSpec":
-        version = FORMAT_VERSION if precision == "fp32" else PRECISION_VERSION
-        return msgspec.structs.replace(self, precision=precision, format_version=version)
+        return self.changed(precision=precision)
+
+    def _stored_fields(self) -> dict[str, Any]:
+        return {
+            field.name: getattr(self, field.name)
+            for field in msgspec.structs.fields(self)
+            if field.name not in LATER_FIELDS or getattr(self, field.name) != field.default
+        }
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, str] | None, origin: Path) -> "ModelSpec":
         if not metadata or METADATA_KEY not in metadata:
             raise ModelError(
                 f"{origin} holds no multibox spec, so its labels, input size and priors are unknown. "
-                "Use a file written by multibox train or export-ssd."
+                "Use a file written by multibox train or export-ssd, or bring it in with multibox import."
             )
         return decode_versioned(metadata[METADATA_KEY], cls, origin)
 
@@ -105,9 +130,9 @@ def decode_versioned(text: str | bytes, kind: type[Stored], origin: Path) -> Sto
     """Parse and validate stored JSON. The version is read first: a newer file's fields mean nothing here."""
     try:
         version = msgspec.json.decode(text, type=_Versioned).format_version
-        if version > PRECISION_VERSION:
+        if version > NEWEST_VERSION:
             raise ModelError(
-                f"{origin} has format version {version}, and this multibox reads up to {PRECISION_VERSION}. "
+                f"{origin} has format version {version}, and this multibox reads up to {NEWEST_VERSION}. "
                 "Upgrade multibox."
             )
         return msgspec.json.decode(text, type=kind)

@@ -126,7 +126,7 @@ def pycuda_driver(device):
         def prepared_async_call(self, grid, block, stream, *arguments):
             device.call("launch")
             for kind, argument in zip(self.format, arguments, strict=True):
-                assert kind != "P" or device.owners[device.base_of(argument)] == device.contexts[-1]
+                assert kind != "P" or not argument or device.owners[device.base_of(argument)] == device.contexts[-1]
             name, packed, threads = self.name, struct.pack(self.format, *arguments), min(block[0], device.max_threads)
             stream.queue.put(lambda: host_kernels.launch(device.kernels, name, grid, threads, packed))
 

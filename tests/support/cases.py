@@ -8,6 +8,7 @@ from multibox.devices import find_gpu
 from support.models import ScriptedBackend, make_spec
 
 KINDS = ("sparse", "all pass", "ties", "all tie", "wild boxes", "nothing", "beyond capacity", "many survivors")
+KINDS += ("whole boxes", "corners")
 
 
 def random_outputs(kind, seed):
@@ -24,6 +25,11 @@ def random_outputs(kind, seed):
     if kind == "many survivors":
         spec = make_spec(classes=9, top_k=200, max_detections=150, iou_threshold=0.9, score_threshold=0.1)
     offsets = rng.normal(0, 40 if kind == "wild boxes" else 2, (spec.prior_count, 4))
+    if kind in ("whole boxes", "corners"):
+        spec, offsets = spec.changed(clip_before_nms=False, top_k=200, max_detections=300), 2 * offsets
+    if kind == "corners":
+        spec, starts = spec.changed(priors=(), corner_count=len(offsets)), rng.uniform(-20, 60, (len(offsets), 2))
+        offsets = np.hstack((starts, starts + rng.uniform(-2, 40, starts.shape)))
     scores = rng.random((spec.prior_count, len(spec.labels)))
     scores = {
         "sparse": scores**8,

@@ -13,13 +13,14 @@ from multibox.arrays import Floats
 from multibox.cuda.compiler import kernel_source
 from multibox.cuda.session import Session
 from multibox.cuda.table import ROW, result_words
+from multibox.postprocess import nms_margin
 from multibox.priors import make_priors
 from multibox.spec import ModelSpec
 
 DECODING = "PPPiiffiP"  # the parameters that both post-processing kernels begin with
 KERNEL_SIGNATURES = {
     "resize_frames": "PPii",
-    "suppress_by_class": DECODING + "Pi",
+    "suppress_by_class": DECODING + "Pif",
     "collect_detections": DECODING + "P",
 }
 RESIZE_THREADS, SELECT_THREADS = 256, 512
@@ -117,9 +118,11 @@ class Program:
 
     def _postprocess(self, batch: int) -> None:
         spec, launch, classes = self._spec, self._launch, len(self._spec.labels)
-        inputs = self._table, self._tensors.offsets, self._priors, spec.prior_count, classes
+        priors = 0 if spec.corner_count else self._priors
+        inputs = self._table, self._tensors.offsets, priors, spec.prior_count, classes
         decoding = *inputs, *spec.variances, spec.max_detections, self._survivors
-        launch("suppress_by_class", (classes, batch), SELECT_THREADS, *decoding, self._tensors.scores, spec.top_k)
+        selecting = self._tensors.scores, spec.top_k, nms_margin(spec)
+        launch("suppress_by_class", (classes, batch), SELECT_THREADS, *decoding, *selecting)
         launch("collect_detections", (1, batch), SELECT_THREADS, *decoding, self._results)
 
     def _download(self, batch: int) -> None:

@@ -4,17 +4,22 @@ struct alignas(16) Four {
     float value[4];
 };
 
-// Corners within the placed picture, in input pixels.
-__device__ Four decode_box(const Frame& frame, Four offsets, Four prior, float centre_variance, float size_variance) {
+// Corners within the placed picture and its margin, in input pixels. With no priors, the offsets are corners.
+__device__ Four decode_box(const Frame& frame, const Four* offsets, const Four* priors, int index,
+                           float centre_variance, float size_variance, float margin) {
     const float origin[2] = {(float)frame.left, (float)frame.top};
     const float extent[2] = {(float)frame.placed_width, (float)frame.placed_height};
-    Four box;
+    Four box = offsets[index];
     for (int axis = 0; axis < 2; ++axis) {
-        const float size = prior.value[2 + axis], log_ratio = offsets.value[2 + axis] * size_variance;
-        const float centre = offsets.value[axis] * centre_variance * size + prior.value[axis];
-        const float half = expf(log_ratio > MAX_LOG_RATIO ? MAX_LOG_RATIO : log_ratio) * size * 0.5f;
-        box.value[axis] = fminf(fmaxf(centre - half - origin[axis], 0.0f), extent[axis]);
-        box.value[2 + axis] = fminf(fmaxf(centre + half - origin[axis], 0.0f), extent[axis]);
+        float low = box.value[axis], high = fmaxf(low, box.value[2 + axis]);
+        if (priors) {
+            const float size = priors[index].value[2 + axis], log_ratio = box.value[2 + axis] * size_variance;
+            const float centre = box.value[axis] * centre_variance * size + priors[index].value[axis];
+            const float half = expf(log_ratio > MAX_LOG_RATIO ? MAX_LOG_RATIO : log_ratio) * size * 0.5f;
+            low = centre - half, high = centre + half;
+        }
+        box.value[axis] = fminf(fmaxf(low - origin[axis], 0.0f - margin), extent[axis] + margin);
+        box.value[2 + axis] = fminf(fmaxf(high - origin[axis], 0.0f - margin), extent[axis] + margin);
     }
     return box;
 }
@@ -34,7 +39,7 @@ __device__ bool overlaps(Four a, Four b, float iou_threshold) {
 extern "C" __global__ void suppress_by_class(const Frame* frames, const Four* offsets, const Four* priors,
                                              int prior_count, int class_count, float centre_variance,
                                              float size_variance, int max_detections, Key* survivors,
-                                             const float* scores, int top_k) {
+                                             const float* scores, int top_k, float margin) {
     __shared__ Selection selection;
     __shared__ Four boxes[MAX_CANDIDATES];
     __shared__ bool suppressed[MAX_CANDIDATES];
@@ -51,7 +56,7 @@ extern "C" __global__ void suppress_by_class(const Frame* frames, const Four* of
     const int count = select_best(key_at, prior_count, top_k, selection);
     for (int i = threadIdx.x; i < count; i += blockDim.x) {
         const int prior = key_index(selection.sorted[i]) / class_count;
-        boxes[i] = decode_box(frame, offsets[prior], priors[prior], centre_variance, size_variance);
+        boxes[i] = decode_box(frame, offsets, priors, prior, centre_variance, size_variance, margin);
         suppressed[i] = false;
     }
     __syncthreads();
@@ -90,7 +95,7 @@ extern "C" __global__ void collect_detections(const Frame* frames, const Four* o
     for (int i = threadIdx.x; i < count; i += blockDim.x) {
         const Key key = selection.sorted[i];
         const int prior = key_index(key) / class_count;
-        const Four box = decode_box(frame, offsets[prior], priors[prior], centre_variance, size_variance);
+        const Four box = decode_box(frame, offsets, priors, prior, centre_variance, size_variance, 0.0f);
         for (int edge = 0; edge < 4; ++edge)
             boxes[4 * i + edge] = edge % 2 ? box.value[edge] / frame.placed_height * frame.source_height
                                            : box.value[edge] / frame.placed_width * frame.source_width;
