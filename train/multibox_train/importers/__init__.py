@@ -1,0 +1,1 @@
+"""Bringing in SSDs that other projects trained."""
