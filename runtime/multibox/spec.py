@@ -16,6 +16,7 @@ NEWEST_VERSION = max(LATER_FIELDS.values())
 METADATA_KEY = "multibox.spec"
 INPUT_NAME = "images"
 OUTPUT_NAMES = ("offsets", "scores")
+OPSET, IR_VERSION = 18, 8  # those of ONNX 1.13; TensorRT 10.3 reads up to ONNX 1.16's
 MAX_SIDE = 4096
 MAX_CANDIDATES = 1024  # top_k and max_detections: what one CUDA block holds in shared memory
 MAX_CLASSES = 10_000
