@@ -4,12 +4,12 @@ from typing import Any
 import click
 
 from multibox import OptionError
-from multibox_tools.commands.shared import PATH, Command, budget_option, images_option, val_option
+from multibox_tools.commands.shared import PATH, Command, budget_option, images_option, score_option, val_option
 
 
 @click.command(cls=Command, context_settings={"help_option_names": ["-h", "--help"]})
 @click.argument("checkpoint", type=PATH)
-@click.option("--out", "-o", type=PATH, required=True, help="The .onnx file to write.")
+@click.option("--out", "-o", type=PATH, required=True, help="The .onnx file to write, or Triton's repository.")
 @click.option(
     "--precision",
     type=click.Choice(["fp32", "fp16", "bf16", "int8"], case_sensitive=False),
@@ -20,6 +20,13 @@ from multibox_tools.commands.shared import PATH, Command, budget_option, images_
 @val_option
 @images_option
 @budget_option
+@click.option(
+    "--target",
+    type=click.Choice(["nms", "jetson", "frigate", "triton"], case_sensitive=False),
+    help="Write what another program loads. nms is one graph from an image to its boxes.",
+)
+@score_option
+@click.option("--name", help="The model's name in Triton's repository. Default: multibox.")
 def export(
     checkpoint: Path,
     out: Path,
@@ -28,11 +35,27 @@ def export(
     val: Path | None,
     images: Path | None,
     max_ap_drop: float,
+    target: str | None,
+    score: float | None,
+    name: str | None,
 ) -> None:
-    """Export CHECKPOINT to an ONNX file, checked against PyTorch."""
+    """Export CHECKPOINT to an ONNX file, checked against PyTorch.
+
+    With --target, CHECKPOINT may also be an ONNX file from export, optimize or import.
+    """
     from multibox_export.loading import require_checkpoint
 
     budgeted = click.get_current_context().get_parameter_source("max_ap_drop") != click.core.ParameterSource.DEFAULT
+    if target:
+        if precision != "fp32" or data or val or images or budgeted:
+            raise OptionError(
+                "--target keeps its source's precision. Export with --precision and --data first, then give that "
+                "ONNX file to export-ssd --target."
+            )
+        _deploy(checkpoint, out, target, score, name)
+        return
+    if score is not None or name is not None:
+        raise OptionError("--score and --name go with --target. Name that too.")
     if data is None and (val or images or budgeted):
         raise OptionError("--val, --images and --max-ap-drop go with --data. Name that too.")
     if data and precision == "fp32":
@@ -57,6 +80,16 @@ def export(
         click.echo(f"{_wrote(path)} In {graph.description}, {verdict}.")
     if precision == "fp16":
         click.echo("That is on a CPU, which computes FP16 in FP32. Run verify or eval on the GPU too.")
+
+
+def _deploy(model: Path, out: Path, target: str, score: float | None, name: str | None) -> None:
+    from multibox_export.targets.exporting import export_target
+
+    (path, *others), verdict, usage = export_target(model, out, target, score=score, name=name)
+    click.echo(f"{_wrote(path)} {verdict}")
+    for other in others:
+        click.echo(f"Wrote {other}.")
+    click.echo(usage)
 
 
 def _wrote(path: Path) -> str:
