@@ -43,13 +43,11 @@ def input_size(source: Source, size: tuple[int, int] | None) -> tuple[int, int] 
 def check_normalisation(mean: Rgb, std: Rgb) -> None:
     if not all(map(math.isfinite, (*mean, *std))) or min(std) <= 0:
         raise OptionError(f"--mean must be finite and --std above 0, not {_listed(mean)} and {_listed(std)}.")
-    for option, values in (("--mean", mean), ("--std", std)):
-        if 0 < max(map(abs, values)) < 1:
-            raise OptionError(
-                f"{option} is in grey levels (0 to 255), and {_listed(values)} looks like a share of 1. "
-                f"Multiply it by 255: {option} {_listed([255 * value for value in values])}. "
-                "For a network that takes pixels in 0..1, say --mean 0 --std 255."
-            )
+    if 0 < max(map(abs, mean)) < 1 or max(std) < 1:
+        raise OptionError(
+            f"--mean and --std are in grey levels (0 to 255), and {_listed(mean)} and {_listed(std)} look like shares "
+            f"of 1. If so, say --mean {_listed(mean, 255)} --std {_listed(std, 255)}."
+        )
 
 
 def check_thresholds(score: float, iou: float) -> None:
@@ -58,5 +56,5 @@ def check_thresholds(score: float, iou: float) -> None:
             raise OptionError(f"{option} is a number from 0 to 1, not {value}.")
 
 
-def _listed(values: Rgb | list[float]) -> str:
-    return ",".join(f"{value:g}" for value in (values if len(set(values)) > 1 else values[:1]))
+def _listed(values: Rgb, scale: int = 1) -> str:
+    return ",".join(f"{scale * value:g}" for value in (values if len(set(values)) > 1 else values[:1]))

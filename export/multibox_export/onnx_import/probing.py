@@ -11,6 +11,7 @@ from multibox.backends.onnx_runtime import open_session
 from multibox_export.onnx_import.reading import Source, unsupported
 
 SUM_TOLERANCE = 1e-3
+ORDERED_SHARE = 0.99  # a network that predicts its corners directly may get a few the wrong way round
 BACKGROUND_SHARE = 0.75  # of all the probability, on images with no objects: only a background gets this much
 
 
@@ -69,7 +70,7 @@ def _is_softmax(scores: Floats) -> bool:
 
 
 def _ordered(boxes: Floats) -> bool:
-    return boxes.shape[2] == 4 and bool((boxes[..., 2:] >= boxes[..., :2]).all())
+    return boxes.shape[2] == 4 and bool((boxes[..., 2:] >= boxes[..., :2]).mean() >= ORDERED_SHARE)
 
 
 def _check_scores(scores: Floats, path: Path) -> None:
@@ -90,11 +91,17 @@ def _check_boxes(boxes: Floats, path: Path) -> None:
     centres = (boxes[..., :2] + boxes[..., 2:]).mean(axis=0) / 2
     if (middle := np.median(centres, axis=0)).max() > 1:
         raise unsupported(path, "its boxes are in pixels")
-    if middle.min() < 0.2:  # priors cover the image, so this is near 0.5
+    if middle.min() < 0.1:  # priors cover the image, so this is near 0.5
         raise unsupported(path, "its boxes do not cover 0..1")
-    # Priors run row by row, so through the first of them y rises steadily, and x keeps starting again.
-    first = centres[: max(len(centres) // 2, 2)]
-    with np.errstate(all="ignore"):
-        x_rise, y_rise = np.corrcoef(np.arange(len(first)), first.T)[0, 1:] if len(first) > 1 else (0, 0)
-    if x_rise > 0.8 and y_rise < 0.5:
+    # Priors run row by row, so through the first map y rises steadily, while x keeps starting again.
+    (early_x, early_y), (x, y) = _rise(centres[: len(centres) // 2 + 1]), _rise(centres)
+    if early_x > 0.8 and early_y < 0.5 and x > y:
         raise unsupported(path, "its boxes seem to have y before x, as TensorFlow's do")
+
+
+def _rise(centres: Floats) -> tuple[float, float]:
+    """The correlation of x, and of y, with the place in the list. NaN where there is none."""
+    places, moves = np.arange(len(centres)) - (len(centres) - 1) / 2, centres - centres.mean(axis=0)
+    with np.errstate(all="ignore"):
+        x, y = places @ moves / (np.linalg.norm(places) * np.linalg.norm(moves, axis=0))
+    return x, y
