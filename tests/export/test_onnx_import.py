@@ -230,7 +230,7 @@ def test_wrong_options_are_refused(given, error, message, bring, source, out):
         (after(lambda scores, boxes: (scores[0], boxes[0])), r"shape \(240, 4\)"),
         (after(lambda scores, boxes: (scores.transpose(1, 2), boxes)), r"\(4, 240\) and \(240, 4\)"),
         (after(lambda scores, boxes: (scores.double(), boxes)), "not float32"),
-        (after(lambda scores, boxes: (torch.cat((scores, boxes), 2),)), "1 outputs"),
+        (after(lambda scores, boxes: (torch.cat((scores, boxes), 2),)), "it needs two"),
         (after(lambda scores, boxes: (scores[:1], boxes[:1])), "batch size is built in"),
         (after(lambda scores, boxes: (scores, torch.cat((boxes[:, 1:], torch.ones(1, 1, 4)), 1))), "batch size is"),
     ],
@@ -253,6 +253,8 @@ def with_second_input(model):
         (with_node("PriorBox", [], ["priors"]), "custom operator ::PriorBox"),
         (with_node("Relu", [], ["other"], domain="mine"), "custom operator mine::Relu"),
         (with_node("QuantizeLinear", [], ["small"]), "is quantised"),
+        (with_node("Loop", [], ["last"]), "has a loop"),
+        (with_node("Add", ["input_0"], ["sum"]), "not an ONNX file"),
         (with_second_input, "2 inputs .*'sizes'"),
         (with_input(TensorProto.UINT8, [1, 3, HEIGHT, WIDTH]), "type is uint8"),
         (with_input(TensorProto.FLOAT, [1, HEIGHT, WIDTH, 3]), "NHWC"),
@@ -275,7 +277,7 @@ def test_too_many_classes_are_refused_before_anything_runs(bring, tmp_path, monk
         bring(source)
 
 
-def test_a_file_that_is_ours_or_cut_short_is_refused(bring, stock, source):
+def test_a_file_that_is_ours_or_damaged_is_refused(bring, stock, source):
     with pytest.raises(ModelError, match="already a multibox model"):
         bring(stock / "ours.onnx")
     content = source.read_bytes()
@@ -283,6 +285,9 @@ def test_a_file_that_is_ours_or_cut_short_is_refused(bring, stock, source):
         source.write_bytes(content[:length])
         with pytest.raises(ModelError, match="truncated"):
             bring(source)
+    source.write_bytes(content.replace(b"Softmax", b"Soft\xffax"))
+    with pytest.raises(ModelError, match="is not text"):
+        bring(source)
 
 
 def test_a_result_that_differs_is_not_written(bring, source, out, tmp_path, monkeypatch):

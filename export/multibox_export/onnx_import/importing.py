@@ -58,7 +58,7 @@ def import_onnx(
     options.check_normalisation(mean, std)
     model = in_our_opset(source)
     _check_limits(model, source, size)
-    images = np.stack([cv2.resize(image, size) for image in generated_shapes(IMAGES)])
+    images = np.stack([cv2.resize(image, size) for image in generated_shapes(IMAGES)], dtype=np.uint8)
     normalised = ((images - np.array(mean)) / std).astype(np.float32).transpose(0, 3, 1, 2)
     answers = probe(source, normalised[:, ::-1] if bgr else normalised)
     _, count, columns = answers.scores.shape
@@ -87,15 +87,15 @@ def import_onnx(
 
 def _check_limits(model: ModelProto, source: Source, size: tuple[int, int]) -> None:
     """From the shapes alone, before anything runs."""
-    shapes = tensor_shapes(model, source.input_name, (source.batch, 3, size[1], size[0]))
-    for output in model.graph.output:
-        if len(shape := shapes[output.name]) == 3 and shape[2] != 4:
-            _check_counts(source.path, shape[1] or 1, shape[2] or 1)
+    shapes = tensor_shapes(model, source, size)
     if element_count(largest := max(shapes.values(), key=element_count)) > MAX_ELEMENTS:
         raise ModelError(
             f"Cannot import {source.path}: it makes a tensor of {largest}, and the limit is {MAX_ELEMENTS:,} numbers. "
             "Export it with a smaller batch or input."
         )
+    for output in model.graph.output:
+        if len(shape := shapes[output.name]) == 3:
+            _check_counts(source.path, shape[1] or 1, shape[2] or 1)
 
 
 def _check_counts(file: Path, boxes: int, columns: int) -> None:

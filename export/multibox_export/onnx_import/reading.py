@@ -58,8 +58,8 @@ def read_source(path: Path) -> Source:
         raise ModelError(f"{path} is already a multibox model. Use it as it is: multibox detect {path} PHOTO")
     _check_operators(model, path)
     image = _image_input(model, path)
-    if len(outputs := model.graph.output) != 2:
-        raise unsupported(path, f"it has {len(outputs)} outputs ({_names(outputs)}), not 2")
+    if len(outputs := model.graph.output) != 2 or outputs[0].name == outputs[1].name:
+        raise unsupported(path, f"its outputs are {_names(outputs) or 'missing'}, and it needs two")
     files = _load_weights(model, path)
     if any(tensor.data_type in (TensorProto.FLOAT16, TensorProto.BFLOAT16) for tensor in _parts(model, TensorProto)):
         raise unsupported(path, "its weights are in half precision. Import the FP32 file that it was made from")
@@ -70,11 +70,14 @@ def shape_of(value: ValueInfoProto) -> Shape:
     return tuple(axis.dim_value if axis.dim_value > 0 else None for axis in value.type.tensor_type.shape.dim)
 
 
-def tensor_shapes(model: ModelProto, input_name: str, shape: Shape) -> dict[str, Shape]:
-    """What ONNX can tell of each tensor without running the graph, given an input of this shape."""
+def tensor_shapes(model: ModelProto, source: Source, size: tuple[int, int]) -> dict[str, Shape]:
+    """What ONNX can tell without running `model`, a form of `source`, on one batch of this (width, height)."""
     model = deepcopy(model)
-    set_input_shape(model, input_name, shape)
-    graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
+    set_input_shape(model, source.input_name, (source.batch, 3, size[1], size[0]))
+    try:
+        graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
+    except onnx.shape_inference.InferenceError as error:
+        raise damaged(source.path, "onnx", str(error).rstrip(".")) from error
     return {value.name: shape_of(value) for value in (*graph.input, *graph.value_info, *graph.output)}
 
 
@@ -95,18 +98,22 @@ def _check_operators(model: ModelProto, path: Path) -> None:
     defined = {(function.domain, function.name) for function in model.functions}
     nodes = [node for node in _parts(model, NodeProto) if (node.domain, node.op_type) not in defined]
     for node in nodes:
+        if not all(isinstance(name, str) for name in (node.op_type, *node.input, *node.output)):  # bytes, if not UTF-8
+            raise damaged(path, "onnx", "a name in its graph is not text")
         if "NMS" in node.op_type.upper() or node.op_type in ("NonMaxSuppression", "DetectionOutput"):
             raise unsupported(path, f"it includes NMS ({node.op_type}). Export it without its post-processing")
     for node in nodes:
         if node.domain not in STANDARD_DOMAINS or not onnx.defs.has(node.op_type):
             raise unsupported(path, f"it uses the custom operator {node.domain}::{node.op_type}")
+        if node.op_type in ("Loop", "Scan"):
+            raise unsupported(path, f"it has a loop ({node.op_type}). Export it without its post-processing")
         if node.op_type in QUANTISED:
             raise unsupported(path, "it is quantised. Import the FP32 file that it was made from")
 
 
 def _image_input(model: ModelProto, path: Path) -> ValueInfoProto:
     weights = {tensor.name for tensor in model.graph.initializer}  # which old files list as inputs too
-    inputs = [value for value in model.graph.input if value.name not in weights]
+    inputs: list[ValueInfoProto] = [value for value in model.graph.input if value.name not in weights]
     if len(inputs) != 1:
         raise unsupported(path, f"it has {len(inputs)} inputs ({_names(inputs)}), not 1")
     kind, shape = inputs[0].type.tensor_type.elem_type, shape_of(inputs[0])

@@ -66,7 +66,7 @@ def wrapped(model: ModelProto, source: Source, outputs: tuple[str, str], spec: M
     """`model` is in our opset, and `outputs` name its boxes and its scores."""
     set_input_shape(model, source.input_name, (source.shape[0], 3, spec.height, spec.width))
     model = _folded(model, source.path)
-    shapes = tensor_shapes(model, source.input_name, (source.batch, 3, spec.height, spec.width))
+    shapes = tensor_shapes(model, source, (spec.width, spec.height))
     graph = Builder()
     _add_normalising(graph, spec, bgr, PREFIX + source.input_name)
     _add_network(graph, model, {PREFIX + name: shape for name, shape in shapes.items()}, source)
@@ -112,7 +112,7 @@ def _add_network(graph: Builder, model: ModelProto, shapes: dict[str, Shape], so
         for names in (node.input, node.output):
             names[:] = [name and PREFIX + name for name in names]
         for notes in ("doc_string", "metadata_props", "domain"):  # exporters leave stack traces there
-            node.ClearField(notes)  # type: ignore[arg-type]
+            node.ClearField(notes)
         node.name = node.output[0]
         _open_batch(graph, node, shapes, source.batch)
         graph.nodes.append(node)
