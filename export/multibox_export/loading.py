@@ -6,7 +6,7 @@ from multibox import Backend
 from multibox.backends.selection import check_backend, has_cuda_pipeline, open_backend, open_on_cpu
 from multibox.devices import thread_count
 from multibox.extras import require
-from multibox.model_files import model_kind, read_checkpoint_spec
+from multibox.model_files import is_pretrained, model_kind, read_checkpoint_spec
 from multibox.outputs import StrPath
 
 
@@ -41,7 +41,8 @@ def open_reference(model: Path, threads: int | None = None) -> Backend:
 def require_checkpoint(path: Path) -> None:
     """A bad file is refused before torch's slow import."""
     model_kind(path, "checkpoint")
-    read_checkpoint_spec(path)
+    if not is_pretrained(path):
+        read_checkpoint_spec(path)
     require_training()
 
 

@@ -12,11 +12,21 @@ from multibox_export.tolerances import Tolerance
 
 
 class Answer(NamedTuple):
-    """A model's detections, and their candidates: every prior's box [P,4] in source pixels, and scores [P,C]."""
+    """A model's detections, and their candidates: every prior's box [P,4] in source pixels, and scores [P,C].
+
+    Where NMS sees boxes before they are clipped, `whole_boxes` [P,4] are those.
+    """
 
     found: Detections
     boxes: Floats
     scores: Floats
+    whole_boxes: Floats | None = None
+
+    def seen_by_nms(self, boxes: Floats) -> Floats:
+        """[N,4] detections' boxes as NMS saw them: those of the nearest candidates."""
+        if self.whole_boxes is None:
+            return boxes
+        return self.whole_boxes[[np.abs(self.boxes - box).max(axis=1).argmin() for box in boxes]]
 
 
 class Pairing(NamedTuple):
@@ -72,7 +82,9 @@ def _is_borderline(found: Detections, index: int, other: Answer, alone: Mask, ex
         return True
     if len(rivals) == spec.max_detections and score <= rivals[-1] + slack:
         return bool(excused.any() or score >= rivals[-1] - slack)
-    overlap, lead = iou(box, other.found.xyxy), rivals - score
-    suppresses = (other.found.class_id == class_id) & (overlap > thresholds.iou - tolerance.iou)
+    near = (other.found.class_id == class_id) & (iou(box, other.found.xyxy) > 0)
+    overlap, lead = np.zeros(len(rivals)), rivals - score
+    overlap[near] = iou(other.seen_by_nms(box[None]), other.seen_by_nms(other.found.xyxy[near]))
+    suppresses = near & (overlap > thresholds.iou - tolerance.iou)
     narrowly = (overlap < thresholds.iou + tolerance.iou) | (alone & (lead <= slack)) | excused
     return bool((suppresses & (lead >= -slack) & narrowly).any())

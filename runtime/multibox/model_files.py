@@ -24,17 +24,36 @@ DESCRIPTIONS: dict[Kind, str] = {
     "engine": "a TensorRT engine (.engine)",
 }
 TENSORRT_SUFFIX = ".tensorrt"
+# Names that stand for a checkpoint, with torchvision's own for each.
+PRETRAINED = {"torchvision:ssd300": "ssd300_vgg16", "torchvision:ssdlite320": "ssdlite320_mobilenet_v3_large"}
+FOREIGN_SUFFIXES = (".pth", ".pt", ".ckpt", ".tar")
+
+
+def is_pretrained(path: Path) -> bool:
+    return str(path).lower() in PRETRAINED
 
 
 def model_kind(path: Path, *accepted: Kind) -> Kind:
     """The kind of an existing model file, which must be among `accepted` where any are given."""
     expected = " or ".join(DESCRIPTIONS[kind] for kind in accepted or DESCRIPTIONS)
-    if not path.is_file():
-        raise ModelError(f"{path} {'is a folder' if path.is_dir() else 'does not exist'}. Name {expected}.")
-    kind = KINDS.get(path.suffix.lower())
+    if not is_pretrained(path):
+        check_is_file(path, expected)
+    kind = "checkpoint" if is_pretrained(path) else KINDS.get(path.suffix.lower())
     if kind is None or (accepted and kind not in accepted):
-        raise ModelError(f"{path} is the wrong kind of file. Name {expected}.")
+        foreign = " Another project's checkpoint needs multibox import first." * (
+            path.suffix.lower() in FOREIGN_SUFFIXES
+        )
+        raise ModelError(f"{path} is the wrong kind of file. Name {expected}.{foreign}")
     return kind
+
+
+def check_is_file(path: Path, expected: str) -> None:
+    if path.is_file():
+        return
+    if str(path).lower().startswith("torchvision:"):
+        raise ModelError(f"There is no model named {path}. Name {' or '.join(PRETRAINED)}.")
+    state = "is a folder" if path.is_dir() else "is not a plain file" if path.exists() else "does not exist"
+    raise ModelError(f"{path} {state}. Name {expected}.")
 
 
 def check_output_name(path: Path, kind: Kind) -> None:

@@ -181,3 +181,16 @@ def test_each_precision_has_a_tolerance_that_low_scores_cannot_hide_in(precision
 def test_nothing_to_compare_is_not_agreement():
     report = compare(ScriptedBackend(make_spec()), ScriptedBackend(make_spec().in_precision("int8")), FRAMES)
     assert report.first_difference.name == "detections"
+
+
+def test_an_overlap_at_the_threshold_is_judged_as_nms_saw_it():
+    spec = make_spec(classes=1).changed(priors=(), corner_count=2, clip_before_nms=False)
+    scores = np.array([[0.9], [0.8]], np.float32)
+    # Whole, their IoU lies on either side of 0.5. Clipped, it is 0.95.
+    backends = [
+        ScriptedBackend(spec, np.array([[0, 0, 38, 40], [left, 0, 40, 40]], np.float32), scores)
+        for left in (-35.999, -36.001)
+    ]
+    report = compare(*backends, [noise(48, 64, 3)])
+    assert report.first_difference is None
+    assert "1 at a threshold" in report.stages[-1].detail

@@ -10,6 +10,7 @@ from multibox_tools.commands.detect import detect
 from multibox_tools.commands.doctor import doctor
 from multibox_tools.commands.evaluate import evaluate
 from multibox_tools.commands.export import export
+from multibox_tools.commands.importing import import_
 from multibox_tools.commands.inspect import inspect
 from multibox_tools.commands.optimize import optimize
 from multibox_tools.commands.shared import Group
@@ -21,7 +22,7 @@ __all__ = ["export", "main"]
 
 @click.group(
     cls=Group,
-    commands=[demo, check, train, export, optimize, build, verify, detect, evaluate, bench, inspect, doctor],
+    commands=[demo, check, train, import_, export, optimize, build, verify, detect, evaluate, bench, inspect, doctor],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="multibox")

@@ -6,13 +6,19 @@ from typing import Any
 import msgspec
 
 from multibox.backends.tensorrt.engine_file import read_engine
-from multibox.model_files import model_kind, parse_onnx, read_checkpoint_spec, read_model_bytes
+from multibox.model_files import is_pretrained, model_kind, parse_onnx, read_checkpoint_spec, read_model_bytes
+from multibox_export.loading import require_training
 
 
 def inspect_file(path: Path) -> dict[str, Any]:
     """JSON-ready facts: the kind, the spec and the tensors, with an ONNX file's opset or an engine's build."""
-    kind, details = model_kind(path), {}
-    if kind == "checkpoint":
+    kind, file, details = model_kind(path), path, {}
+    if is_pretrained(path):
+        require_training()
+        from multibox_train.importers.pretrained import pretrained_network, pretrained_weights
+
+        spec, file = pretrained_network(path).spec, pretrained_weights(path)
+    elif kind == "checkpoint":
         spec = read_checkpoint_spec(path)
     elif kind == "onnx":
         model, spec = parse_onnx(read_model_bytes(path), path)
@@ -23,9 +29,9 @@ def inspect_file(path: Path) -> dict[str, Any]:
         spec = facts.spec
         details = msgspec.to_builtins(facts.target) | {"max_batch": facts.max_batch, "onnx_sha256": facts.onnx_sha256}
     return {
-        "file": str(path),
+        "file": str(file),
         "kind": kind,
-        "bytes": path.stat().st_size,
+        "bytes": file.stat().st_size,
         "spec": msgspec.to_builtins(spec),
         "tensors": {name: ["batch", *shape] for name, shape in spec.tensor_shapes.items()},
         "details": details,

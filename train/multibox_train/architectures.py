@@ -1,4 +1,4 @@
-"""Each `--model` name: its network, its objective and how it is trained."""
+"""Each architecture: its network, its objective and how it is trained."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from multibox_train.losses.aligned import aligned_loss
 from multibox_train.losses.grid import grid_loss
 from multibox_train.losses.multibox import multibox_loss
 from multibox_train.losses.targets import Targets
-from multibox_train.models import grid, ssd_fast, ssd_vgg, ssdlite
+from multibox_train.models import grid, ssd_fast, ssd_mobilenet, ssd_vgg, ssdlite
 from multibox_train.models.network import Network
 
 
@@ -48,6 +48,12 @@ ARCHITECTURES = {
     },
     "ssdlite": Architecture(ssdlite.make_spec, ssdlite.SsdLite, multibox_loss, paper_augmentation, 8, 2e-3, 0.15),
     "grid": Architecture(grid.make_spec, grid.Grid, grid_loss, mosaic_augmentation, 8, 3e-3, 0.15),
+    **{
+        name: Architecture(
+            partial(ssd_mobilenet.make_spec, name), network, multibox_loss, paper_augmentation, 8, 1e-3, 0.15
+        )
+        for name, network in ssd_mobilenet.NETWORKS.items()
+    },
 }
 
 

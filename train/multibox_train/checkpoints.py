@@ -6,9 +6,10 @@ import safetensors.torch
 import torch
 
 from multibox.errors import ModelError
-from multibox.model_files import model_kind, read_checkpoint_spec
+from multibox.model_files import is_pretrained, model_kind, read_checkpoint_spec
 from multibox.outputs import StrPath, write_atomically
 from multibox_train.architectures import ARCHITECTURES
+from multibox_train.importers.pretrained import pretrained_network
 from multibox_train.models.network import Network
 
 
@@ -18,8 +19,10 @@ def save_checkpoint(network: Network, path: Path) -> None:
 
 
 def load_checkpoint(path: StrPath) -> Network:
-    """The network on the CPU, in evaluation mode."""
+    """The network on the CPU, in evaluation mode. `path` may also be a name such as "torchvision:ssd300"."""
     model_kind(path := Path(path), "checkpoint")
+    if is_pretrained(path):
+        return pretrained_network(path)
     spec = read_checkpoint_spec(path)
     if spec.architecture not in ARCHITECTURES:
         raise ModelError(f"{path} holds a {spec.architecture!r} model, which this multibox lacks. Upgrade multibox.")

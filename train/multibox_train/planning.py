@@ -88,6 +88,8 @@ def _choose_spec(dataset: Dataset, options: Options, source: ModelSpec | None) -
     spec = replace(spec, resize="letterbox" if letterbox else "stretch")
     if source:
         spec = replace(spec, mean=source.mean, std=source.std)
+    if parent:
+        spec = spec.changed(clip_priors=parent.clip_priors, clip_before_nms=parent.clip_before_nms)
     if parent and (parent.backbone, parent.width, parent.height) == (spec.backbone, spec.width, spec.height):
         return replace(spec, priors=parent.priors)  # its offsets were learnt against these
     return fit_priors(spec, _object_sizes(dataset.train, spec))

@@ -19,7 +19,7 @@ def initialise_from(network: Network, source: Network) -> tuple[str, ...]:
     if family(ours.backbone) != family(theirs.backbone):
         raise OptionError(
             f"{ours.architecture} on {ours.backbone} shares no layers with the --init model, which is "
-            f"{theirs.architecture} on {theirs.backbone}. Give that --model and --backbone, or leave out --init."
+            f"{theirs.architecture} on {theirs.backbone}. Leave out --model and --backbone, or --init."
         )
     if type(network) is not type(source):
         copy_leading_weights(network.backbone_layers(), source.backbone_layers())

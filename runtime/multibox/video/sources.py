@@ -15,6 +15,7 @@ from typing import Any, Literal
 
 from multibox.errors import OptionError, SourceError
 from multibox.images import HEIC_SUFFIXES, IMAGE_SUFFIXES, files_under, find_images, is_image
+from multibox.ordering import natural_order
 from multibox.video.redaction import redacted
 
 log = logging.getLogger("multibox")
@@ -171,8 +172,7 @@ def _files(text: str) -> list[Path]:
 
 
 def _in_reading_order(paths: list[Path]) -> list[Path]:
-    """frame9 comes before frame10."""
-    return sorted(paths, key=lambda path: [re.sub(r"\d+", lambda n: n[0].zfill(20), part) for part in path.parts])
+    return sorted(paths, key=lambda path: list(map(natural_order, path.parts)))
 
 
 def _is_still(path: Path) -> bool:

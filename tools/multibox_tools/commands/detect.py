@@ -15,7 +15,7 @@ from multibox import Detector, Result, Source, SourceError, Stream
 from multibox.interruption import deferring_stop, unwinding_on_sigterm
 from multibox.video.redaction import CREDENTIALS, redacted
 from multibox.video.sources import URL, resolve_sources
-from multibox_tools.commands.shared import Command, backend_options, json_option, score_option
+from multibox_tools.commands.shared import Command, backend_options, iou_option, json_option, score_option
 from multibox_tools.console import notice, print_json, print_line, print_table
 from multibox_tools.output_files import OutputFiles
 from multibox_tools.output_plan import plan_outputs
@@ -45,7 +45,7 @@ def _key_and_value(text: str) -> tuple[str, str]:
 @click.argument("model", type=_local_path)
 @click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
 @score_option
-@click.option("--iou", type=click.FloatRange(0, 1), metavar="T", help="NMS overlap. Default: the model's threshold.")
+@iou_option
 @click.option("--class", "classes", multiple=True, metavar="LABEL", help="Report only this class. Repeatable.")
 @click.option(
     "--out",

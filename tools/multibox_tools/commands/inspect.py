@@ -19,7 +19,7 @@ def inspect(file: Path, as_json: bool) -> None:
         return
     levels = (f"{level['columns']}x{level['rows']}x{len(level['sizes'])}" for level in facts["spec"]["priors"])
     rows = {"kind": f"{facts['kind']}, {facts['bytes'] / 1e6:.1f} MB", **facts["spec"]}
-    rows["priors"] = f"{facts['tensors']['offsets'][1]:,} ({', '.join(levels)})"
+    rows["priors"] = f"{facts['tensors']['offsets'][1]:,} ({', '.join(levels) or 'decoded in the graph'})"
     rows |= facts["tensors"] | facts["details"]
     shown = {key: ", ".join(map(str, item)) if isinstance(item, list | tuple) else item for key, item in rows.items()}
     print_table(("", ""), [row for row in shown.items() if row[1] is not None], left=2)

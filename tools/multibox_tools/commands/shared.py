@@ -86,6 +86,7 @@ budget_option = click.option(
 device_option = click.option("--device", metavar="cpu|cuda|cuda:N", help="Default: a GPU where one works.")
 threads_option = click.option("--threads", type=click.IntRange(min=1), metavar="N", help="CPU threads for the network.")
 score_option = click.option("--score", type=click.FloatRange(0, 1), metavar="S", help="Default: the model's threshold.")
+iou_option = click.option("--iou", type=click.FloatRange(0, 1), metavar="T", help="NMS overlap. Default: the model's.")
 
 
 def backend_options(*more_backends: str) -> Callable[[Function], Function]:

@@ -1,8 +1,8 @@
-"""What ssd300, ssd512 and ssdlite share: the default boxes and the head of Liu et al., "SSD" (2016)."""
+"""What the classic models share: the default boxes, extra layers and head of Liu et al., "SSD" (2016)."""
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -12,6 +12,26 @@ from multibox.spec import MAX_SIDE
 from multibox_train.models.network import OFFSETS, Network, Predictor, rows_by_prior
 
 BACKGROUND = 0
+
+
+class Auxiliary(NamedTuple):
+    """One of figure 2's extra feature layers: a 1x1 convolution to half of `channels`, then the one described."""
+
+    channels: int
+    kernel: int
+    stride: int
+    padding: int
+
+    def output_side(self, side: int) -> int:
+        return (side + 2 * self.padding - self.kernel) // self.stride + 1
+
+    def block(self, inputs: int) -> nn.Sequential:
+        return nn.Sequential(
+            nn.Conv2d(inputs, self.channels // 2, 1),
+            nn.ReLU(True),
+            nn.Conv2d(self.channels // 2, self.channels, self.kernel, self.stride, self.padding),
+            nn.ReLU(True),
+        )
 
 
 def checked_size(architecture: str, size: tuple[int, int], least: int) -> tuple[int, int]:

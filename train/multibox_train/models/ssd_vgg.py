@@ -8,24 +8,12 @@ from torch import Tensor, nn
 
 from multibox.errors import OptionError
 from multibox.spec import ModelSpec, PriorLevel
-from multibox_train.models.ssd import Ssd, checked_size, convolutions, default_boxes
+from multibox_train.models.ssd import Auxiliary, Ssd, checked_size, convolutions, default_boxes
 from multibox_train.models.timm_models import normalisation, tagged_name, timm_model
 
 BACKBONE = "vgg16.tv_in1k"
 MIN_SIDE = 268  # below it, the last feature map has no cells
 STEPS = (8, 16, 32, 64)  # the coarser maps' cells divide the input evenly
-
-
-class Auxiliary(NamedTuple):
-    """One of figure 2's extra feature layers: a 1x1 convolution to half of `channels`, then the one described."""
-
-    channels: int
-    kernel: int
-    stride: int
-    padding: int
-
-    def output_side(self, side: int) -> int:
-        return (side + 2 * self.padding - self.kernel) // self.stride + 1
 
 
 class Variant(NamedTuple):
@@ -35,6 +23,7 @@ class Variant(NamedTuple):
     scales: tuple[float, ...]
     aspect_ratios: tuple[tuple[int, ...], ...]
     auxiliaries: tuple[Auxiliary, ...]
+    batch_norm: bool = False  # in place of L2Norm
 
 
 VARIANTS = {
@@ -51,6 +40,8 @@ VARIANTS = {
         auxiliaries=(Auxiliary(512, 3, 2, 1), *[Auxiliary(256, 3, 2, 1)] * 3, Auxiliary(256, 4, 1, 1)),
     ),
 }
+# pytorch-ssd's, which comes by import. Its scales are the authors' for VOC.
+VARIANTS["vgg16-ssd"] = VARIANTS["ssd300"]._replace(scales=(30, 60, 111, 162, 213, 264, 315), batch_norm=True)
 
 
 def make_spec(
@@ -116,7 +107,7 @@ class SsdVgg(Ssd):
         self.conv2 = _vgg_stage(nn.MaxPool2d(2), 64, 128, depth=2)
         self.conv3 = _vgg_stage(nn.MaxPool2d(2), 128, 256, depth=3)
         self.conv4 = _vgg_stage(nn.MaxPool2d(2, ceil_mode=True), 256, 512, depth=3)  # 75 to 38
-        self.conv4_3_norm = L2Norm(512)
+        self.conv4_3_norm = nn.BatchNorm2d(512) if VARIANTS[spec.architecture].batch_norm else L2Norm(512)
         self.conv5 = _vgg_stage(nn.MaxPool2d(2), 512, 512, depth=3)
         # Section 3, "Base network": pool5 becomes 3x3 with stride 1, and fc6 is dilated (a trous) to fill the holes.
         self.conv6 = nn.Sequential(nn.MaxPool2d(3, 1, 1), nn.Conv2d(512, 1024, 3, padding=6, dilation=6), nn.ReLU(True))
@@ -125,7 +116,7 @@ class SsdVgg(Ssd):
         auxiliaries = VARIANTS[spec.architecture].auxiliaries
         self._auxiliary_names = [f"conv{8 + index}" for index in range(len(auxiliaries))]
         for name, auxiliary in zip(self._auxiliary_names, auxiliaries, strict=True):
-            self.add_module(name, _auxiliary_block(channels[-1], auxiliary))
+            self.add_module(name, auxiliary.block(channels[-1]))
             channels.append(auxiliary.channels)
         self.add_head(channels, lambda inputs, outputs: nn.Conv2d(inputs, outputs, 3, padding=1))
         base = convolutions(*self.backbone_layers())
@@ -162,13 +153,3 @@ def _vgg_stage(pool: nn.Module | None, inputs: int, outputs: int, depth: int) ->
     for index in range(depth):
         layers += [nn.Conv2d(outputs if index else inputs, outputs, 3, padding=1), nn.ReLU(True)]
     return nn.Sequential(*layers)
-
-
-def _auxiliary_block(inputs: int, auxiliary: Auxiliary) -> nn.Sequential:
-    channels, kernel, stride, padding = auxiliary
-    return nn.Sequential(
-        nn.Conv2d(inputs, channels // 2, 1),
-        nn.ReLU(True),
-        nn.Conv2d(channels // 2, channels, kernel, stride, padding),
-        nn.ReLU(True),
-    )
