@@ -18,7 +18,7 @@ from multibox_train.importers.state_dicts import SAVE_LINE, read_tensors
 from multibox_train.models.network import Network
 
 COUNTERS = ("num_batches_tracked", "total_ops", "total_params")  # batch normalisation's and a profiler's
-SUPPORTED = f"multibox imports {', '.join(source.name for source in SOURCES)}, and ONNX files with detectNet's scores and boxes."
+SUPPORTED = f"multibox imports {', '.join(one.name for one in SOURCES)}, and ONNX files with detectNet's outputs."
 
 
 class Converted(NamedTuple):

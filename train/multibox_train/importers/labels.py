@@ -28,7 +28,7 @@ def read_labels(source: StrPath | None, count: int, model: Path) -> tuple[str, .
             else ""
         )
         raise OptionError(
-            f"{model} does not record the names of its {count} classes. Give --labels, a file with one on each line.{known}"
+            f"{model} does not name its {count} classes. Give --labels, a file with a name on each line.{known}"
         )
     names = _listed(Path(source))
     if names and names[0].strip("_").lower() in BACKGROUND_NAMES:

@@ -1,4 +1,4 @@
-"""SSD on MobileNet V1 and SSDLite on V2, in the form that pytorch-ssd and its Jetson fork train. They come by import."""
+"""SSD on MobileNet V1 and SSDLite on V2, as pytorch-ssd and its Jetson fork train them. They come by import."""
 
 import math
 from functools import partial
