@@ -30,6 +30,8 @@ def _survivors(boxes: Floats, classes: Indices, iou_threshold: float) -> Indices
         empty = (columns[2:] == 0).any(axis=0)
         classes = np.where(empty, classes.max() + 1 + np.arange(len(boxes)), classes)
         columns[2:, empty] = 1
+    # Each class in a strip of its own. NMSBoxesBatched would do that, but Ubuntu 22.04's OpenCV lacks it.
+    columns[0] += classes * (2 * float(np.abs(boxes).max(initial=0)) + 2)
     rectangles = list(zip(*columns.tolist(), strict=True))  # OpenCV reads lists faster than arrays
     equal_scores = [1.0] * len(boxes)  # its sort is stable, so our order stands
-    return np.asarray(cv2.dnn.NMSBoxesBatched(rectangles, equal_scores, classes.tolist(), 0, iou_threshold), np.int64)
+    return np.asarray(cv2.dnn.NMSBoxes(rectangles, equal_scores, 0, iou_threshold), np.int64)

@@ -28,6 +28,8 @@ SILENT_SECONDS = 5.0  # after which a live source counts as lost
 DOWNLOAD_SILENT_SECONDS = 30.0
 PLAYLIST_SUFFIXES = (".m3u8", ".mpd")  # live, but silent for as long as a segment lasts
 TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg would draw a text file as a terminal shows it
+# Tags need not be UTF-8. PyAV 19 takes any, and no longer has the argument.
+ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
 # user:pass/word@host. FFmpeg would look up a host named "user", but "pass" is no port, so it can only be a password.
 UNESCAPED_PASSWORD = re.compile(r"^(\w+://[^:/?#@\[]*:)(?!\d+[/?#])([^@/?#]*[/?#][^@]*(?:@[^@/?#]*)*)(?=@)")
 REASONS: dict[type[Exception], str] = {
@@ -83,9 +85,7 @@ def _open(what: str | IO[bytes], feed: Feed, gpu: Gpu | None, kind: str | None =
     options, timeout = _options(feed), _timeouts(feed)
     try:
         with context:
-            return av.open(
-                what, "r", kind, container_options=options, timeout=timeout, metadata_errors="replace", hwaccel=hardware
-            )
+            return av.open(what, "r", kind, container_options=options, timeout=timeout, hwaccel=hardware, **ANY_TAGS)
     except av.FFmpegError as error:
         if gpu and error.filename is None:  # only the container's own errors name it
             raise DeviceError(f"Cannot decode {feed.name} on {gpu}: {error.strerror}. Decode on the CPU.") from error
