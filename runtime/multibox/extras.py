@@ -3,13 +3,22 @@
 import importlib
 import importlib.util
 import os
+import re
 import sys
+from pathlib import Path
 from typing import Any
 
 from multibox.errors import MissingExtraError
 
 
 def install_command(extra: str) -> str:
+    """An installed copy names the extra's libraries: its source may be gone, and its name on an index is not ours."""
+    from importlib.metadata import distributions
+
+    for installed in distributions(name="multibox", path=[str(Path(__file__).parents[1])]):
+        lines = [line for line in installed.requires or () if re.search(f"extra == ['\"]{extra}['\"]", line)]
+        libraries = " ".join(f'"{line.partition(";")[0].strip()}"' for line in lines)
+        return f"pip install {libraries} (the {extra} extra)"
     return f'pip install ".[{extra}]" (in the multibox checkout)'
 
 

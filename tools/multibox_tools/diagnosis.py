@@ -1,10 +1,14 @@
 """What works on this machine, and what to install for the rest."""
 
+import sys
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
+from importlib.machinery import PathFinder
+from importlib.metadata import distributions
 from pathlib import Path
 
+import cv2
 import onnx.parser
 
 from multibox import DeviceError, MissingExtraError, MultiboxError
@@ -19,6 +23,8 @@ from multibox.devices import cpu_count, cpu_name, has_gpu, list_gpus
 from multibox.extras import install_command, is_installed, require
 
 FIRST_DRIVERS = {12: 525, 13: 580}  # the oldest driver that runs each major version of CUDA
+# The fullest first.
+OPENCV_WHEELS = ("opencv-contrib-python", "opencv-python", "opencv-contrib-python-headless", "opencv-python-headless")
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,7 @@ class Finding:
 def diagnose() -> list[Finding]:
     checks: dict[str, Callable[[], str]] = {
         "CPU": lambda: f"{cpu_name()}, {cpu_count()} cores",
+        "OpenCV": _opencv,
         "ONNX Runtime, CPU": lambda: str(require("onnxruntime", "cpu").__version__),
         "OpenVINO": _openvino,
         "PyTorch": _torch,
@@ -51,6 +58,27 @@ def diagnose() -> list[Finding]:
         except MultiboxError as error:
             findings.append(Finding(part, False, str(error)))
     return findings
+
+
+def _opencv() -> str:
+    """pip lets every OpenCV wheel write the folder cv2, and a wheel comes before the system's build on the path."""
+    folder = Path(cv2.__file__).resolve().parent
+    folder = folder.parent if folder.name == "cv2" else folder  # Debian's build is a lone file
+    wheels = {name: found.version for name in OPENCV_WHEELS for found in distributions(name=name, path=[str(folder)])}
+    names = " ".join(wheels)
+    if len(wheels) > 1:
+        kept, version = next(iter(wheels.items()))
+        raise MultiboxError(
+            f"{' and '.join(wheels)} overwrite each other's cv2, which can break cv2.imshow. "
+            f'Keep one: pip uninstall -y {names}, then: pip install --no-deps "{kept}=={version}"'
+        )
+    others = (PathFinder.find_spec("cv2", [entry]) for entry in sys.path if Path(entry).resolve() != folder)
+    if wheels and (hidden := next((spec.origin for spec in others if spec and spec.origin), None)):
+        raise MultiboxError(
+            f"{names}, which has no GStreamer{' or cv2.imshow' if 'headless' in names else ''}, hides {hidden}. "
+            f'To use that one: pip uninstall -y {names}, and if it was built for NumPy 1: pip install "numpy<2"'
+        )
+    return f"{cv2.__version__}, from {names or folder}"
 
 
 def _openvino() -> str:
