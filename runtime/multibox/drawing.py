@@ -2,7 +2,7 @@
 
 import colorsys
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import cv2
 import numpy as np
@@ -10,31 +10,9 @@ import numpy as np
 from multibox.arrays import Pixels
 from multibox.detections import Detections
 from multibox.frames import as_host_frame
+from multibox.lettering import Colour, Lettering
 
-FONT = cv2.FONT_HERSHEY_SIMPLEX
 GOLDEN_RATIO = 0.618034  # as a step in hue, it keeps neighbouring classes far apart
-BLACK = (0, 0, 0)
-Colour = tuple[float, ...]
-
-
-class Lettering(NamedTuple):
-    """Text of one size. `scale` multiplies the font's own size, and `weight` is the stroke in pixels."""
-
-    scale: float = 0.4
-    weight: int = 1
-
-    def size(self, text: str) -> tuple[int, int]:
-        """The (width, height) in pixels of the tag that holds `text`."""
-        (width, height), descent = cv2.getTextSize(text, FONT, self.scale, self.weight)
-        return width + 4, height + descent + 2
-
-    def tag(self, picture: Pixels, text: str, left: int, bottom: int, colour: Colour) -> None:
-        """Write black text on a patch of colour, moved as needed to lie within the picture."""
-        width, height = self.size(text)
-        descent = cv2.getTextSize(text, FONT, self.scale, self.weight)[1]
-        left, bottom = max(0, min(left, picture.shape[1] - width)), max(min(bottom, picture.shape[0]), height)
-        cv2.rectangle(picture, (left, bottom - height), (left + width, bottom), colour, cv2.FILLED)
-        cv2.putText(picture, text, (left + 2, bottom - descent), FONT, self.scale, BLACK, self.weight, cv2.LINE_AA)
 
 
 def draw(frame: Any, detections: Detections) -> Pixels:

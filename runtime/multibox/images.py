@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
@@ -27,19 +27,31 @@ HEIC_SUFFIXES = (".heic", ".heif")
 SIDEWAYS = tuple(tag for tag, turn in BY_EXIF_TAG.items() if turn.transposed)
 JPEG_END = b"\xff\xd9"
 LARGE_PIXELS = 1_000_000
+MAX_PIXELS = 2**28  # a phone's largest photo has 200 million
+MAX_FILE_BYTES = 2**31
 
 
 def files_under(folder: Path, suffixes: Iterable[str]) -> list[Path]:
-    """Files at any depth with one of these suffixes in any letter case, sorted. Hidden ones are left out."""
-    wanted, visited, found = frozenset(suffixes), set(), []
-    for parent, children, names in os.walk(folder, followlinks=True):  # data sets are often made of links
-        children[:] = sorted(name for name in children if not name.startswith("."))
-        if (place := os.path.realpath(parent)) in visited:
-            children.clear()
+    """Files at any depth with one of these suffixes in any letter case, sorted.
+
+    Hidden ones are left out, and so are pipes and devices, which may never end. Broken links stay, to be reported.
+    """
+    wanted, visited, found, waiting = frozenset(suffixes), set(), [], [folder]
+    while waiting:
+        if (place := os.path.realpath(parent := waiting.pop())) in visited:  # data sets are often made of links
             continue
         visited.add(place)
-        base = Path(parent)
-        found += [base / name for name in names if name[0] != "." and name[name.rfind(".") :].lower() in wanted]
+        children = []
+        with suppress(OSError), os.scandir(parent) as entries:
+            for entry in entries:
+                if (name := entry.name)[0] == ".":
+                    continue
+                broken = entry.is_symlink() and not os.path.exists(entry)  # noqa: PTH110 (never raises)
+                if not broken and entry.is_dir():
+                    children.append(parent / name)
+                elif name[name.rfind(".") :].lower() in wanted and (broken or entry.is_file()):
+                    found.append(parent / name)
+        waiting += sorted(children, reverse=True)
     return sorted(found, key=lambda path: path.parts)
 
 
@@ -60,26 +72,22 @@ def find_images(sources: Iterable[str | Path]) -> list[Path]:
 
 def is_image(path: Path) -> bool:
     """By its first bytes, whatever its name."""
-    from PIL import Image
-
     if not path.is_file():  # looking into a pipe would use up its start
         return False
-    with suppress(ImageError), _decoding(path), Image.open(path) as image:
+    with suppress(ImageError), _opened(path) as (_, image):
         return image.format != "MPEG"
     return False
 
 
 def read_rgb(path: Path) -> Pixels:
     """[H,W,3] RGB, upright as its EXIF orientation says."""
-    from PIL import Image  # unlike OpenCV, Pillow refuses a truncated file instead of padding it with grey
-
-    with _decoding(path), path.open("rb") as file, Image.open(file) as image:
+    with _opened(path) as (file, image):  # unlike OpenCV, Pillow refuses a truncated file instead of padding it
         large = image.width * image.height > LARGE_PIXELS and file.seekable()
         if large and image.format in ("JPEG", "MPO") and image.mode == "RGB" and _jpeg_ends(file):
             # The same pixels, without Pillow's two further copies under the interpreter lock.
-            pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION)
-            if pixels is not None:
-                return _orientation(image).upright(np.asarray(pixels))
+            pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
+            if pixels is not None:  # IMREAD_COLOR_RGB is newer than a Jetson's OpenCV
+                return _orientation(image).upright(np.asarray(cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, pixels)))
         return pil_to_rgb(image, path)
 
 
@@ -90,7 +98,7 @@ def upright_size(path: Path, decode: bool = False) -> tuple[int, int]:
     """
     from PIL import ExifTags, Image
 
-    with _decoding(path), path.open("rb") as file, Image.open(file) as image:
+    with _opened(path) as (file, image):
         width, height = image.size
         if image.format in ("JPEG", "MPO"):
             if decode or not _jpeg_ends(file):
@@ -103,6 +111,26 @@ def upright_size(path: Path, decode: bool = False) -> tuple[int, int]:
         if decode or not plain or (image.format == "PNG" and not _png_ends_plainly(file)):
             height, width = read_rgb(path).shape[:2]
         return width, height
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[BinaryIO, "Image"]]:
+    """With only its header read, and that within the limits."""
+    from PIL import Image, JpegImagePlugin, PngImagePlugin
+
+    with _decoding(path), path.open("rb") as file:
+        if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
+            raise ImageError(f"{path} is over the limit of {MAX_FILE_BYTES:,} bytes for an image. Scale it down.")
+        # Image.open refuses a phone's largest photos, by a limit that belongs to the whole application.
+        readers = {b"\xff\xd8\xff": JpegImagePlugin.JpegImageFile, b"\x89PN": PngImagePlugin.PngImageFile}
+        reader: Callable[[BinaryIO], Image.Image] = readers.get(file.peek()[:3] * file.seekable(), Image.open)
+        with reader(file) as image:
+            if image.width * image.height > MAX_PIXELS:
+                size = f"{image.width}x{image.height}"
+                raise ImageError(f"{path} is {size}, over the limit of {MAX_PIXELS:,} pixels. Scale it down or cut it.")
+            if image.format == "EPS":  # Pillow would have Ghostscript run it
+                raise ValueError("it is a PostScript program")
+            yield file, image
 
 
 def last_bytes(file: BinaryIO, start: int = 0) -> bytes:
@@ -158,7 +186,9 @@ def _decoding(origin: Path | str) -> Iterator[None]:
         raise
     except FileNotFoundError as error:
         raise ImageError(f"{origin} does not exist. Check the path.") from error
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except (Image.DecompressionBombError, MemoryError) as error:
+        raise ImageError(f"Cannot read {origin}: {str(error) or 'Out of memory.'} Scale it down or cut it.") from error
+    except Exception as error:  # Pillow's readers meet damage with errors of many types
         unknown = isinstance(error, UnidentifiedImageError)
         reason = "it is not an image" if unknown else getattr(error, "strerror", None) or error
         raise ImageError(f"Cannot read {origin}: {reason}. Use a whole JPEG, PNG or other common image.") from error

@@ -137,3 +137,12 @@ FORMATS = {
     "label studio": {"project-1.json": json.dumps(studio(), indent=1)},
     "label studio min": {"project-1.json": json.dumps(studio_minimal(), indent=1)},
 }
+PHOTOS = photos("images/a.jpg", "images/b.jpg")
+CSV = tensorflow()
+NAMES = "names: [cat, big dog]\n"
+
+
+def read(folder, files):
+    from multibox_train.data import load_evaluation_split  # not before the fuzzer has instrumented it
+
+    return load_evaluation_split(write(folder, PHOTOS | files))

@@ -8,7 +8,7 @@ import pytest
 from multibox.images import read_rgb
 from multibox_tools.data_sheet import choose_tiles
 from multibox_train.data.report import check_dataset
-from support.label_files import FORMATS, PHOTO, photos, picture, voc, write
+from support.label_files import FORMATS, PHOTO, coco, photos, picture, tensorflow, voc, write
 
 CAT = ("cat", 10, 10, 60, 60)
 
@@ -96,3 +96,17 @@ def test_the_sheet_never_becomes_a_yolo_background_photo(cli, tmp_path):
     write(tmp_path, {"a.jpg": PHOTO, "a.txt": "0 0.5 0.5 0.2 0.2"})
     assert "another folder" in cli("check", tmp_path, "--out", tmp_path / "sheet.jpg").stderr
     assert not (tmp_path / "sheet.jpg").exists()
+
+
+@pytest.mark.parametrize("name", ["coco", "voc", "tensorflow"])
+def test_odd_labels_and_paths_stay_text(cli, tmp_path, name):
+    label, photo = '=猫, "$5" [b]', "фото 猫 (1)"
+    files = {
+        "coco": {"标签.json": json.dumps(coco(f"{photo}.jpg")).replace('"cat"', json.dumps(label))},
+        "voc": {f"{photo}.xml": voc((label, 1, 2, 30, 40))},
+        "tensorflow": {"标签.csv": tensorflow(f"{photo}.jpg").replace("cat", '"=猫, ""$5"" [b]"')},
+    }[name]
+    data, sheet = write(tmp_path / "我的 [data]", files | photos(f"{photo}.jpg", "b.jpg")), tmp_path / "лист 1.png"
+    report = json.loads(cli("check", data, "--json", "--out", sheet).stdout)
+    assert (report["labels"][0], report["sheet"], sheet.exists()) == (label, str(sheet), True)
+    assert label in cli("check", data).stdout

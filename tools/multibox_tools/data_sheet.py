@@ -1,5 +1,6 @@
 """The contact sheet of a checked data set."""
 
+import os
 import random
 from itertools import zip_longest
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from multibox.cache import cache_path
 from multibox.errors import OutputError
 from multibox.images import write_image
+from multibox.outputs import file_identity
 from multibox_train.data.problems import by_kind
 from multibox_train.data.report import Report
 from multibox_train.reports.sheet import Tile, contact_sheet
@@ -16,11 +18,13 @@ TILES = 16
 
 def write_data_sheet(report: Report, out: Path | None = None) -> Path:
     """Write it to `out`, or else into the cache, and give its path."""
-    if out and out.exists():
+    if out and os.path.exists(out):  # noqa: PTH110 (never raises)
         photos = {sample.image for sample in report.samples} | {one.image or one.file for one in report.problems}
-        if any(photo.exists() and photo.samefile(out) for photo in photos):
+        target = file_identity(out)
+        if any(file_identity(photo) == target for photo in photos):
             raise OutputError(f"{out} is one of the data set's images. Write the contact sheet elsewhere.")
-    if out and report.format == "YOLO" and out.resolve().parent in {sample.image.parent for sample in report.samples}:
+    folders = {sample.image.parent for sample in report.samples} if report.format == "YOLO" else ()
+    if out and Path(os.path.realpath(out)).parent in folders:
         raise OutputError(f"{out} would count as a photo with no objects. Write the contact sheet to another folder.")
     out = out or cache_path("jpg", "check", report.samples[0].image)
     write_image(out, contact_sheet(choose_tiles(report)))

@@ -3,12 +3,15 @@
 import re
 import unicodedata
 from collections import defaultdict
-from functools import cached_property
+from collections.abc import Iterable
+from functools import cache, cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
+from multibox_train.data.namesakes import Namesakes
 from multibox_train.data.split_names import UNSPLIT, split_in_words, split_of_folder
 
+FEW_NAMESAKES = 8  # ranking so many costs less than an index
 UPLOAD_PREFIX = re.compile(r"[0-9a-f]{8}(-|__)")  # what Label Studio puts before a file's name
 
 
@@ -18,6 +21,7 @@ class ImageIndex:
     def __init__(self, folder: Path, paths: list[Path]) -> None:
         self.folder, self.paths = folder, paths
         self._by_name: dict[str, list[Path]] = defaultdict(list)
+        self._namesakes: dict[tuple[str, str], Namesakes] = {}
         for path in paths:
             name = name_key(path.name)
             self._by_name[name].append(path)
@@ -35,13 +39,15 @@ class ImageIndex:
         if not (candidates := self._by_name.get(name_key(written[-1]))):
             written = path_parts(unquote(without_query(name)))
             candidates = self._uploaded_as(name_key(written[-1]))
-        # Where splits number their photos alike, another split's photo must not stand in for a missing one.
-        if (home := split_of_folder(label_file.parts[len(self.folder.parts) : -1])) != UNSPLIT and home in self.splits:
-            candidates = [path for path in candidates if self.split_of(path) in (home, UNSPLIT)]
+        home = split_of_folder(label_file.parts[len(self.folder.parts) : -1])
+        if len(candidates) > FEW_NAMESAKES:
+            if (key := (name_key(written[-1]), home)) not in self._namesakes:
+                self._namesakes[key] = Namesakes(self._open_to(home, candidates))
+            candidates = self._namesakes[key].shortlist(written, label_file)
+        else:
+            candidates = self._open_to(home, candidates)
         if len(candidates) < 2:
             return candidates
-        if len(written) > 1 and (exact := self._by_ending.get((written[-2], written[-1]))) and len(exact) == 1:
-            return exact
         split = split_in_words(label_file.stem)
 
         def nearness(path: Path) -> tuple[int, int, int, bool, bool, bool]:
@@ -61,6 +67,12 @@ class ImageIndex:
     def split_of(self, path: Path) -> str:
         return split_of_folder(path.parts[len(self.folder.parts) : -1])
 
+    def _open_to(self, split: str, paths: list[Path]) -> list[Path]:
+        """Where splits number their photos alike, another split's photo must not stand in for a missing one."""
+        if split == UNSPLIT or split not in self.splits:
+            return paths
+        return [path for path in paths if self.split_of(path) in (split, UNSPLIT)]
+
     def _uploaded_as(self, name: str) -> list[Path]:
         while not (found := self._by_name.get(name) or self._by_safe_name.get(name)):
             if not (prefix := UPLOAD_PREFIX.match(name)):
@@ -71,14 +83,6 @@ class ImageIndex:
     @cached_property
     def splits(self) -> set[str]:
         return set(map(self.split_of, self.paths))
-
-    @cached_property
-    def _by_ending(self) -> dict[tuple[str, ...], list[Path]]:
-        """By folder and name, which spares ranking the first frames of a thousand clips for each of them."""
-        endings = defaultdict(list)
-        for path in self.paths:
-            endings[path.parts[-2:]].append(path)
-        return endings
 
     @cached_property
     def _by_safe_name(self) -> dict[str, list[Path]]:
@@ -96,6 +100,16 @@ def name_key(name: str) -> str:
 
 def path_parts(name: str) -> tuple[str, ...]:
     return tuple(name.replace("\\", "/").split("/"))
+
+
+def by_ancestor(paths: Iterable[Path]) -> dict[tuple[str, ...], list[Path]]:
+    """The files at any depth under each folder, by its parts. Other folders give an empty list."""
+    under: dict[tuple[str, ...], list[Path]] = defaultdict(list)
+    lists_of = cache(lambda folder: [under[folder[:end]] for end in range(len(folder) + 1)])
+    for path in paths:
+        for files in lists_of(path.parts[:-1]):
+            files.append(path)
+    return under
 
 
 def shared_length(first: tuple[str, ...], second: tuple[str, ...]) -> int:

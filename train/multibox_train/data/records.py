@@ -16,7 +16,9 @@ from multibox_train.data.problems import AMBIGUOUS_NUMBER, UNREADABLE_BOX, UNREA
 
 Corners = tuple[float, float, float, float]
 CORNER_NAMES = ("xmin", "ymin", "xmax", "ymax")
-INVISIBLE = re.compile("[\0\u200b\ufeff]")
+# A terminal's colour codes, the controls that are not spaces, and marks of no width.
+INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\0-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\u200b\ufeff]")
+MAX_NAME_LETTERS = 1000
 MAYBE_THOUSANDS = re.compile(r"\s*[1-9]\d?,\d{3}\s*")
 
 
@@ -74,7 +76,9 @@ class Labels:
 
 
 def class_name(value: object) -> str:
-    if value is None or not (name := _as_it_looks(str(value))):
+    if len(written := "" if value is None else str(value)) > MAX_NAME_LETTERS:
+        raise BoxError(f"its class name is over the limit of {MAX_NAME_LETTERS:,} letters")
+    if not (name := _as_it_looks(written)):
         raise BoxError("a box has no class name")
     return name
 
@@ -82,6 +86,7 @@ def class_name(value: object) -> str:
 @lru_cache(maxsize=4096)
 def _as_it_looks(name: str) -> str:
     """Names that look the same must be one class, whatever spaces, accents or invisible marks they were typed with."""
+    name = name.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # YAML leaves an escaped emoji in halves
     return " ".join(INVISIBLE.sub("", unicodedata.normalize("NFC", name)).split())
 
 

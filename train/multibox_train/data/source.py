@@ -1,5 +1,6 @@
 """The files that DATA stands for."""
 
+import os
 from collections import defaultdict
 from pathlib import Path
 
@@ -18,9 +19,11 @@ class Source:
 
     def __init__(self, data: StrPath, images: StrPath | None) -> None:
         data = Path(data)
-        if not data.exists():
+        if not os.path.exists(data):  # noqa: PTH110 (never raises)
             raise DataError(f"{data} does not exist. Name a data set's folder, or its label file.")
-        if images is not None and not Path(images).is_dir():
+        if not data.is_dir() and not data.is_file():
+            raise DataError(f"{data} is a pipe or a device. Name a data set's folder, or its label file.")
+        if images is not None and not os.path.isdir(images):  # noqa: PTH112
             raise DataError(f"{images} is not a folder. Pass the images' folder with --images.")
         self.folder = (data if data.is_dir() else data.parent).resolve()
         self.path = self.folder if data.is_dir() else self.folder / data.name

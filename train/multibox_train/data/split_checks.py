@@ -9,6 +9,7 @@ from pathlib import Path
 
 from multibox.errors import ImageError
 from multibox.images import upright_size
+from multibox.spec import MAX_CLASSES
 from multibox_train.data import problems as faults
 from multibox_train.data.box_checks import checked_sample
 from multibox_train.data.dataset import Split
@@ -38,6 +39,8 @@ class CheckedSplit:
 
 
 def check_split(records: list[Record], images: ImageIndex, depth: Depth) -> CheckedSplit:
+    if (classes := len({box.label for record in records for box in record.boxes})) > MAX_CLASSES:
+        return CheckedSplit([], [], f"has {classes:,} classes, over the limit of {MAX_CLASSES:,}. Merge or drop some.")
     problems: list[Problem] = []
     located = _located(records, images, depth, problems)
     sizes = _sizes(located, depth, problems)

@@ -1,24 +1,42 @@
-"""Reading a label file as text, JSON or XML."""
+"""Reading a label file's bytes or text, within a limit on its size."""
 
 import codecs
-import re
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
-from xml.etree import ElementTree
-
-import defusedxml.ElementTree
-import msgspec
+from typing import BinaryIO
 
 from multibox.errors import DataError
 
-Shape = TypeVar("Shape")
+MAX_TEXT_BYTES = 2**28
+MAX_WHOLE_SET_BYTES = 2**33  # of a JSON or CSV file: over three times Open Images' table
 
 
-def read_text(path: Path) -> str:
-    with _reading(path):
-        return path.read_text(encoding="utf-8-sig")
+@contextmanager
+def reading(path: Path, limit: int) -> Iterator[BinaryIO]:
+    """Yield the open file, if it has at most `limit` bytes. A failure to read or decode it becomes a `DataError`."""
+    if "\0" in str(path):  # a list of files may hold any text
+        raise DataError(f"{str(path)!r} is not a file's name. Correct the list that holds it.")
+    try:
+        found = path.stat()
+        if not stat.S_ISREG(found.st_mode):  # a pipe or a device may never end
+            raise DataError(f"{path} is not an ordinary file. Save the labels in one.")
+        if found.st_size > limit:
+            raise DataError(f"{path} is over the limit of {limit:,} bytes for such a file. Keep only what you need.")
+        with path.open("rb") as file:
+            yield file
+    except UnicodeDecodeError as error:
+        raise DataError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except OSError as error:
+        raise DataError(f"Cannot read {path}: {error.strerror}.") from error
+    except MemoryError as error:
+        raise DataError(f"{path} does not fit in memory. Keep only what you need, or free some.") from error
+
+
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
+    with reading(path, limit) as file:
+        return file.read().decode("utf-8-sig")
 
 
 def read_lines(path: Path) -> list[str]:
@@ -27,46 +45,9 @@ def read_lines(path: Path) -> list[str]:
 
 
 def read_start(path: Path, length: int = 4096) -> bytes:
-    """Enough of a file to tell its format; nothing of one that cannot be read."""
+    """Enough of a file of any size to tell its format; nothing of one that cannot be read."""
     try:
-        with path.open("rb") as file:
+        with reading(path, limit=2**63) as file:
             return file.read(length).removeprefix(codecs.BOM_UTF8)
-    except OSError:
+    except DataError:
         return b""
-
-
-def read_json(path: Path, shape: type[Shape]) -> Shape:
-    with _reading(path):
-        content = path.read_bytes().removeprefix(codecs.BOM_UTF8)
-        for word in (b"NaN", b"-Infinity", b"Infinity"):  # Python writes these, though JSON has no such numbers
-            if word in content:
-                content = re.sub(word + rb"(?=\s*[,\]}])", b"null", content)
-        try:
-            return msgspec.json.decode(content, type=shape)
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise DataError(f"{path} is not readable as labels ({error}). Export it again, in UTF-8.") from error
-
-
-def read_xml(path: Path) -> ElementTree.Element:
-    """The root, with all tags in lower case and without namespaces."""
-    with _reading(path):
-        content = path.read_bytes().lstrip()
-    try:
-        # Entities need a <!DOCTYPE>. Without one the standard parser is safe, and several times faster.
-        root: ElementTree.Element = (defusedxml.ElementTree if b"!" in content else ElementTree).fromstring(content)
-    except (ElementTree.ParseError, ValueError, LookupError) as error:
-        raise DataError(f"{path} is not readable XML ({error}). Repair or remove it.") from error
-    if any(not tag.islower() or "}" in tag for tag in {element.tag for element in root.iter()}):
-        for element in root.iter():
-            element.tag = element.tag.rpartition("}")[2].lower()
-    return root
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except UnicodeDecodeError as error:
-        raise DataError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    except OSError as error:
-        raise DataError(f"Cannot read {path}: {error.strerror}.") from error

@@ -1,19 +1,17 @@
 """What the charts have in common. Nothing here touches pyplot or matplotlib's backend."""
 
-import logging
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from multibox.extras import require
+from multibox.fonts import escaped, font_for
 from multibox.outputs import replacing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-log = logging.getLogger("multibox")
 
 DOTS_PER_INCH = 100
 DEFAULT_FONT = "DejaVu Sans"  # comes with matplotlib
@@ -36,38 +34,39 @@ def require_matplotlib() -> Any:
 @contextmanager
 def chart(path: Path, width: float, height: float, fonts: Sequence[str] = (DEFAULT_FONT,)) -> Iterator["Figure"]:
     """Yield a figure of this many inches, and write it to `path` when the block ends."""
-    with require_matplotlib().rc_context(STYLE | {"font.family": list(fonts)}), warnings.catch_warnings():
+    with require_matplotlib().rc_context(STYLE | {"font.family": list(fonts)}):
         from matplotlib.figure import Figure
 
-        # One warning a letter would say what `fonts_for` says once.
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure = Figure((width, height))
         yield figure
         with replacing(path) as draft:
             figure.savefig(draft, dpi=DOTS_PER_INCH)
 
 
-def fonts_for(labels: Iterable[str]) -> list[str]:
-    """The default font, then installed ones that have the letters that it lacks."""
-    from matplotlib.font_manager import fontManager, get_font
+class ChartNames(NamedTuple):
+    """What a chart writes for each label, all different, and the font families that have those letters."""
 
-    missing, fonts = {ord(letter) for label in labels for letter in label if letter.isprintable()}, []
-    # Last Resort claims every letter, and draws a placeholder.
-    usable = (font for font in fontManager.ttflist if font.style == "normal" and "Last Resort" not in font.name)
-    for font in sorted(usable, key=lambda font: (font.name != DEFAULT_FONT, font.weight != 400, font.name)):
-        with suppress(OSError, RuntimeError):  # matplotlib's list can outlive a font's file
-            if covered := missing & get_font(font.fname).get_charmap().keys():
-                fonts.append(font.name)
-                missing -= covered
-        if not missing:
-            break
-    else:
-        log.warning(
-            "No font here has %r, so the charts show a box for it. Install one, such as Noto.", chr(min(missing))
-        )
-    return list(dict.fromkeys([DEFAULT_FONT, *fonts]))
+    shown: dict[str, str]
+    fonts: list[str]
+
+    @classmethod
+    def of(cls, labels: Sequence[str]) -> "ChartNames":
+        from matplotlib.font_manager import findfont, fontManager, get_font
+
+        built_in = get_font(findfont(DEFAULT_FONT)).get_charmap()
+        # Not by matplotlib's own list, which misses every font installed after its first run.
+        files = {letter: font_for(letter) for letter in sorted(set("".join(labels))) if ord(letter) not in built_in}
+        fonts = [DEFAULT_FONT]
+        for file in dict.fromkeys(filter(None, files.values())):
+            fontManager.addfont(file)
+            fonts.append(get_font(file).family_name)
+        codes = {ord(letter): escaped(letter) for letter, file in files.items() if not file}
+        short = {label: _shortened(label.translate(codes)) for label in labels}
+        uses = Counter(short.values())
+        shown = {label: name + f" #{n}" * (uses[name] > 1) for n, (label, name) in enumerate(short.items())}
+        return cls(shown, fonts)
 
 
-def short_name(label: str) -> str:
+def _shortened(name: str) -> str:
     half = MAX_LETTERS // 2
-    return label if len(label) <= MAX_LETTERS else f"{label[:half]}\N{HORIZONTAL ELLIPSIS}{label[1 - half :]}"
+    return name if len(name) <= MAX_LETTERS else f"{name[:half]}\N{HORIZONTAL ELLIPSIS}{name[1 - half :]}"

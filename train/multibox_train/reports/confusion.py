@@ -1,12 +1,13 @@
 """The confusion matrix, as a table and as a picture. `counts` is `Mistakes.confusion`."""
 
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from multibox.arrays import Indices
-from multibox_train.reports.charts import chart, short_name
+from multibox_train.reports.charts import ChartNames, chart
 from multibox_train.reports.spreadsheet import write_csv
 
 BACKGROUND = "(background)"
@@ -15,29 +16,30 @@ MAX_DRAWN_CLASSES = 100
 
 def write_confusion_table(path: Path, counts: Indices, labels: Sequence[str]) -> None:
     names = [*labels, BACKGROUND]
-    rows = ([name, *row] for name, row in zip(names, counts.tolist(), strict=True))
-    write_csv(path, [["labelled \\ detected", *names], *rows])
+    rows = ([name, *row.tolist()] for name, row in zip(names, counts, strict=True))
+    write_csv(path, chain([["labelled \\ detected", *names]], rows))
 
 
 def write_confusion_chart(
-    path: Path, counts: Indices, labels: Sequence[str], score: float, fonts: Sequence[str]
+    path: Path, counts: Indices, labels: Sequence[str], score: float, chart_names: ChartNames
 ) -> None:
     """Leaves out the classes that were neither labelled nor detected, and of very many, those with fewest mistakes."""
-    totals = (counts.sum(axis=0) + counts.sum(axis=1))[:-1]
+    labelled, detected = counts.sum(axis=1), counts.sum(axis=0)
+    totals = (labelled + detected)[:-1]
     present = np.flatnonzero(totals)
     mistakes = (totals - 2 * counts.diagonal()[:-1])[present]
     drawn = np.sort(present[(-mistakes).argsort(kind="stable")[:MAX_DRAWN_CLASSES]])
-    names = [*(short_name(labels[index]) for index in drawn), BACKGROUND]
-    cells = np.ix_(*[np.append(drawn, len(labels))] * 2)
-    shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
-    shares[-1] = counts[-1] / counts.sum(axis=0).clip(1)  # the background has no count: shade by the class's detections
-    shares, counts = shares[cells], counts[cells]
+    names = [*(chart_names.shown[labels[index]] for index in drawn), BACKGROUND]
+    kept = np.append(drawn, len(labels))
+    counts = counts[np.ix_(kept, kept)]
+    shares = counts / labelled[kept, None].clip(1)
+    shares[-1] = counts[-1] / detected[kept].clip(1)  # the background has no count: shade by the class's detections
     title = f"Above score {score:g}, at IoU 0.5"
     if len(drawn) < len(present):
         title += f"\nThe {len(drawn)} of {len(present)} classes with the most mistakes"
     few = len(names) <= 12
     side = 4.5 + len(names) * (0.5 if few else 0.23)
-    with chart(path, side, side, fonts) as figure:
+    with chart(path, side, side, chart_names.fonts) as figure:
         figure.set_layout_engine("constrained")
         axes = figure.add_subplot()
         axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)

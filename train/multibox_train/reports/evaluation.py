@@ -17,7 +17,7 @@ from multibox_train.data.own_files import (
 )
 from multibox_train.metrics.coco import CocoScorer
 from multibox_train.metrics.mistakes import find_mistakes
-from multibox_train.reports.charts import fonts_for, require_matplotlib
+from multibox_train.reports.charts import ChartNames, require_matplotlib
 from multibox_train.reports.confusion import write_confusion_chart, write_confusion_table
 from multibox_train.reports.precision_recall import write_precision_recall
 from multibox_train.reports.worst_images import write_worst_images
@@ -41,8 +41,8 @@ def check_report_folder(folder: Path, split: Split, inputs: Iterable[Path]) -> N
 def write_report(folder: Path, truth: Split, found: Sequence[Detections], scorer: CocoScorer, score: float) -> None:
     """`scorer` is that of `truth` and `found`. Mistakes are counted among the detections above `score`."""
     labels, mistakes = scorer.tables.labels, find_mistakes(scorer.tables, score)
-    fonts = fonts_for(labels)
-    write_precision_recall(folder / CURVES, scorer, score, fonts)
-    write_confusion_chart(folder / CONFUSION_CHART, mistakes.confusion, labels, score, fonts)
+    names = ChartNames.of(labels)
+    write_precision_recall(folder / CURVES, scorer, score, names)
+    write_confusion_chart(folder / CONFUSION_CHART, mistakes.confusion, labels, score, names)
     write_confusion_table(folder / CONFUSION_TABLE, mistakes.confusion, labels)
     write_worst_images(folder / WORST_SHEET, folder / WORST_TABLE, truth, found, mistakes, score)

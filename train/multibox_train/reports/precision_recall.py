@@ -1,6 +1,6 @@
 """The charts of precision against recall, and of both against the score threshold."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,7 +9,7 @@ import numpy as np
 from multibox_train.metrics.coco import RECALL_POINTS, CocoScorer
 from multibox_train.metrics.curves import Curve
 from multibox_train.metrics.threshold import THRESHOLDS, Sweep
-from multibox_train.reports.charts import chart, short_name
+from multibox_train.reports.charts import ChartNames, chart
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -17,19 +17,19 @@ if TYPE_CHECKING:
 NAMED_AT_EACH_END = 5  # matplotlib has ten colours
 
 
-def write_precision_recall(path: Path, scorer: CocoScorer, score: float, fonts: Sequence[str]) -> None:
+def write_precision_recall(path: Path, scorer: CocoScorer, score: float, names: ChartNames) -> None:
     """`score` is the model's own threshold."""
-    with chart(path, 15, 5.5, fonts) as figure:
+    with chart(path, 15, 5.5, names.fonts) as figure:
         figure.set_layout_engine("constrained")
         by_recall, by_threshold = figure.subplots(1, 2)
-        _plot_classes(by_recall, scorer.curves())
+        _plot_classes(by_recall, scorer.curves(), names.shown)
         _plot_sweep(by_threshold, scorer.sweep(), score)
         for axes in figure.axes:
             axes.set(xlim=(0, 1.01), ylim=(-0.01, 1.01))
             axes.grid()
 
 
-def _plot_classes(axes: "Axes", curves: Mapping[str, Curve]) -> None:
+def _plot_classes(axes: "Axes", curves: Mapping[str, Curve], shown: Mapping[str, str]) -> None:
     """Of many classes, only the best and the worst are coloured and named."""
     recall = np.linspace(0, 1, RECALL_POINTS)
     precision = {label: curve.sampled(RECALL_POINTS) for label, curve in curves.items()}
@@ -39,7 +39,7 @@ def _plot_classes(axes: "Axes", curves: Mapping[str, Curve]) -> None:
     for label in ranked:
         if label not in unnamed:
             lines += axes.plot(recall, precision[label], zorder=3)
-            names.append(f"{precision[label].mean():.3f}  {short_name(label)}")
+            names.append(f"{precision[label].mean():.3f}  {shown[label]}")
     if unnamed:
         grey = axes.plot(recall, np.transpose([precision[label] for label in unnamed]), color="0.8", linewidth=0.6)
         lines.insert(NAMED_AT_EACH_END, grey[0])

@@ -8,7 +8,7 @@ import numpy as np
 
 from multibox import Backend, Detector
 from multibox.images import write_image
-from multibox_train.data import PhotoReader, Split
+from multibox_train.data import PhotoReader, Split, spread
 from multibox_train.reports.charts import chart
 from multibox_train.reports.sheet import Thumbnail, Tile, contact_sheet
 
@@ -49,9 +49,8 @@ def write_curves(history: Sequence[Mapping[str, float]], path: Path) -> None:
 def write_predictions(backend: Backend, split: Split, path: Path) -> None:
     """A sheet of photos from all over the split, with the true boxes and the detections at the default threshold."""
     detector = Detector(backend, color="rgb")
-    spread = np.linspace(0, len(split) - 1, min(PREDICTION_PHOTOS, len(split))).round().astype(int)
     tiles, thumbnails = [], {}
-    for rgb, sample in map(PhotoReader(split).read, (split[index] for index in spread)):
+    for rgb, sample in map(PhotoReader(split).read, spread(split, PREDICTION_PHOTOS)):
         thumbnails[sample.image] = Thumbnail.of(rgb)
         tiles.append(Tile(sample.image, sample.image.name, sample, detector(rgb)))
     write_image(path, contact_sheet(tiles, thumbnails))

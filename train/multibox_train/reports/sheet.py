@@ -11,9 +11,10 @@ from PIL import Image
 
 from multibox.arrays import Floats, Mask, Pixels
 from multibox.detections import Detections
-from multibox.drawing import BLACK, Lettering, class_colour, draw, outline
+from multibox.drawing import class_colour, draw, outline
 from multibox.errors import ImageError
 from multibox.images import read_rgb
+from multibox.lettering import BLACK, Lettering
 from multibox_train.data import Sample
 
 PHOTO_WIDTH, PHOTO_HEIGHT = 448, 352
@@ -95,10 +96,9 @@ def _legend(tiles: Sequence[Tile]) -> str:
 
 def _fitted(caption: str, width: int) -> str:
     """Without its middle where it is too wide: file names differ at either end."""
-    caption = caption.encode(errors="replace").decode()  # OpenCV cannot take a file name that is not UTF-8
     text, kept = caption, len(caption) // 2
-    while CAPTIONS.size(text)[0] > width:
-        kept -= 1
+    while (needed := CAPTIONS.size(text)[0]) > width and kept > 1:
+        kept = max(1, min(kept - 1, kept * width // needed + 1))
         text = f"{caption[:kept]}...{caption[-kept:]}"
     return text
 

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from multibox.errors import DataError
+from multibox_train.data.documents import read_json
 from multibox_train.data.problems import MISSING_IMAGE, UNKNOWN_CLASS
 from multibox_train.data.records import (
     Box,
@@ -24,7 +25,7 @@ from multibox_train.data.records import (
 )
 from multibox_train.data.source import Source
 from multibox_train.data.split_names import file_splits
-from multibox_train.data.text import read_json, read_start
+from multibox_train.data.text import read_start
 
 Id = int | float | str | None
 NO_OUTLINE = (b"[]", b"null")

@@ -6,6 +6,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from multibox.errors import DataError
+from multibox_train.data.documents import read_xml
 from multibox_train.data.records import (
     Box,
     BoxError,
@@ -22,7 +23,7 @@ from multibox_train.data.records import (
 )
 from multibox_train.data.source import Source
 from multibox_train.data.split_names import UNSPLIT, only, split_in_words
-from multibox_train.data.text import read_start, read_xml
+from multibox_train.data.text import read_start
 
 ROOT_TAG = re.compile(rb"<(\w+:)?annotations[\s>]", re.IGNORECASE)
 SHAPES = {

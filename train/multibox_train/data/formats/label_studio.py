@@ -6,6 +6,7 @@ from typing import Any
 
 from multibox.errors import DataError
 from multibox.images import IMAGE_SUFFIXES
+from multibox_train.data.documents import read_json
 from multibox_train.data.image_index import without_query
 from multibox_train.data.problems import UNLABELLED_IMAGE
 from multibox_train.data.records import (
@@ -23,7 +24,7 @@ from multibox_train.data.records import (
 )
 from multibox_train.data.source import Source
 from multibox_train.data.split_names import file_splits
-from multibox_train.data.text import read_json, read_start
+from multibox_train.data.text import read_start
 
 Json = dict[str, Any]
 TELLING_KEY = re.compile(rb'"(original_width|rectanglelabels|polygonlabels|annotation_id|completed_by)"\s*:')

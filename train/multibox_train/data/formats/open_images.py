@@ -8,8 +8,7 @@ from multibox_train.data.formats.box_table import Row, records_of
 from multibox_train.data.records import CORNER_NAMES, Box, Labels, Record, class_name, is_set, parse_corners
 from multibox_train.data.source import Source
 from multibox_train.data.split_names import file_splits
-from multibox_train.data.tables import SEPARATORS, TABLE_SUFFIXES, has_columns, read_rows
-from multibox_train.data.text import read_lines
+from multibox_train.data.tables import SEPARATORS, TABLE_SUFFIXES, has_columns, read_rows, table_lines
 
 COLUMNS = ("imageid", "labelname", *CORNER_NAMES)
 
@@ -37,6 +36,7 @@ def _read(path: Path, class_tables: list[Path]) -> list[Record]:
 
 def _class_names(table: Path) -> dict[str, str]:
     """From rows such as `/m/01yrx,Cat`. Only some releases have a header."""
-    lines = [line for line in read_lines(table) if line.lstrip('"').startswith("/")]
-    separator = next((letter for letter in "".join(lines[:1]) if letter in SEPARATORS), ",")
-    return {row[0].strip(): row[1] for row in csv.reader(lines, delimiter=separator) if len(row) > 1}
+    with table_lines(table) as every_line:
+        lines = [line for line in map(str.strip, every_line) if line.lstrip('"').startswith("/")]
+        separator = next((letter for letter in "".join(lines[:1]) if letter in SEPARATORS), ",")
+        return {row[0].strip(): row[1] for row in csv.reader(lines, delimiter=separator) if len(row) > 1}

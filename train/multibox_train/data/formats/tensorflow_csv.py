@@ -18,7 +18,7 @@ def find(source: Source) -> Labels | None:
 
 def read(path: Path) -> list[Record]:
     rows = list(read_rows(path, COLUMNS))
-    with_comma = [row[corner] for _, row in rows for corner in CORNER_NAMES if "," in row[corner]]
+    with_comma = (row[corner] for _, row in rows for corner in CORNER_NAMES if "," in row[corner])
     # One value such as 12,5 shows what the comma of 12,125 means.
     decimal_comma = any("." not in value and not MAYBE_THOUSANDS.fullmatch(value) for value in with_comma)
 

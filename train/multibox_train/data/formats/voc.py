@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterable
-from functools import cache, partial
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from multibox.errors import DataError
-from multibox_train.data.image_index import ImageIndex, name_key, path_parts
+from multibox_train.data.documents import read_xml
+from multibox_train.data.image_index import ImageIndex, by_ancestor, name_key, path_parts
 from multibox_train.data.problems import UNLABELLED_IMAGE, UNREADABLE_LABELS, Problem
 from multibox_train.data.records import (
     CORNER_NAMES,
@@ -26,7 +28,7 @@ from multibox_train.data.records import (
 )
 from multibox_train.data.source import Source
 from multibox_train.data.split_names import SPLIT_NAMES, TRAIN_NAMES, UNSPLIT, by_folder, only
-from multibox_train.data.text import read_lines, read_start, read_xml
+from multibox_train.data.text import read_lines, read_start
 
 ROOT_TAG = re.compile(rb"<(\w+:)?annotation[\s>]", re.IGNORECASE)
 
@@ -60,10 +62,10 @@ def _by_stem(files: Iterable[Path]) -> dict[str, list[Path]]:
 
 def _by_list(lists: list[Path], files: list[Path]) -> dict[str, list[Path]]:
     """Several sets, such as VOCdevkit's years, are joined. A list names the files of its own set."""
-    under = cache(lambda root: tuple(path for path in files if path.parts[: len(root)] == root) or tuple(files))
+    under = by_ancestor(files)
     sets: dict[tuple[Path, ...], dict[str, list[Path]]] = {}
     for path in lists:
-        sets.setdefault(under(path.parts[:-3]), {}).setdefault(path.stem.lower(), []).append(path)
+        sets.setdefault(tuple(under[path.parts[:-3]] or files), {}).setdefault(path.stem.lower(), []).append(path)
     training = next((name for name in TRAIN_NAMES if any(name in own for own in sets.values())), None)
     groups: dict[str, list[Path]] = {}
     for own_files, own_lists in sets.items():
@@ -77,10 +79,14 @@ def _by_list(lists: list[Path], files: list[Path]) -> dict[str, list[Path]]:
 def _listed(listing: Path, by_stem: dict[str, list[Path]]) -> list[Path]:
     """The annotation files that an `ImageSets/Main` list names. One that is absent fails when it is read."""
     folder, listed = next(iter(by_stem.values()))[0].parent, []
+    by_ending: dict[tuple[str, ...], list[Path]] = {}
+    for path in chain.from_iterable(by_stem.values()):
+        by_ending.setdefault(path.parts[-2:], []).append(path)
     for name in read_lines(listing):
         base = Path(path_parts(name)[-1])
         namesakes = by_stem.get(name_key(base.name)) or by_stem.get(name_key(base.stem)) or [folder / f"{name}.xml"]
-        listed += [path for path in namesakes if path.as_posix().endswith(f"/{name}.xml")] or namesakes
+        alike = by_ending.get(tuple(f"{name}.xml".split("/")[-2:]), namesakes)
+        listed += [path for path in alike if path.as_posix().endswith(f"/{name}.xml")] or namesakes
     return list(dict.fromkeys(listed))
 
 

@@ -19,7 +19,7 @@ from multibox_train.data.formats.yolo_config import (
     read_names,
 )
 from multibox_train.data.formats.yolo_lines import looks_like_labels, read_labels
-from multibox_train.data.image_index import ImageIndex, name_key, path_parts, shared_length
+from multibox_train.data.image_index import ImageIndex, by_ancestor, name_key, path_parts
 from multibox_train.data.own_files import data_files
 from multibox_train.data.problems import NO_LABEL_FILE, UNLABELLED_IMAGE, UNNAMED_CLASSES, UNUSED_SPLIT, Problem
 from multibox_train.data.records import Labels, Record
@@ -105,10 +105,9 @@ class _Files:
     def at(self, place: Path) -> list[Pair]:
         if place in self._listed:
             return [self._listed_pair(line, place) for line in self._listed[place]]
-        folders = {place.parts, labels_folder(place).parts}
-        labels = [label for label in self._image_of if any(label.parts[: len(parts)] == parts for parts in folders)]
-        images = [image for image in self._images.paths if image.parts[: len(place.parts)] == place.parts]
-        return self._pairs(labels, images)
+        label_files, images = self._under
+        labels = dict.fromkeys(label_files[place.parts] + label_files[labels_folder(place).parts])
+        return self._pairs(list(labels), images[place.parts])
 
     def by_folder(self) -> dict[str, list[Pair]]:
         """With nothing to list the photos, those count that share a folder with labelled ones."""
@@ -155,6 +154,14 @@ class _Files:
         return self._label_of_stem.get((image.parts[:-1], image.stem))
 
     @cached_property
+    def _under(self) -> tuple[dict[Parts, list[Path]], dict[Parts, list[Path]]]:
+        return by_ancestor(self._image_of), by_ancestor(self._images.paths)
+
+    @cached_property
+    def _name_lists_under(self) -> dict[Parts, list[Path]]:
+        return by_ancestor(self.name_lists)
+
+    @cached_property
     def _label_of_stem(self) -> dict[tuple[Parts, str], Path]:
         return {(image.parts[:-1], image.stem): label for image, label in self._label_of.items()}
 
@@ -183,8 +190,7 @@ class _Files:
 
     def _nearest_names(self, folder: Parts) -> ClassNames:
         """Each folder may number the classes in its own way."""
-        nearness = {path: shared_length(path.parts[:-1], folder) for path in self.name_lists}
-        nearest = [path for path in nearness if nearness[path] == max(nearness.values())]
-        above = [path for path in nearest if len(path.parts) - 1 == nearness[path]] or nearest
+        lists = next(filter(None, (self._name_lists_under.get(folder[:end]) for end in range(len(folder), -1, -1))), [])
+        above = [path for path in lists if path.parts[:-1] == folder[: len(path.parts) - 1]] or lists
         different = {repr(read_names(path)): path for path in above}
         return read_names(only(list(different.values()))) if different else {}

@@ -3,21 +3,24 @@
 import os
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import yaml
 
 from multibox.errors import DataError
+from multibox_train.data.documents import read_json, read_yaml
 from multibox_train.data.image_index import path_parts
 from multibox_train.data.source import Source
 from multibox_train.data.split_names import SPLIT_NAMES, UNSPLIT, only, split_in_words
-from multibox_train.data.text import read_json, read_lines, read_start, read_text
+from multibox_train.data.text import read_lines, read_start
 
 ClassNames = dict[int, str]
 CONFIG_SUFFIXES = (".yaml", ".yml", ".data")
-DESCRIBES_DATA = re.compile(rb"""(^|[\r{,])\s*["']?(names|train)["']?\s*[:=]""", re.IGNORECASE | re.MULTILINE)
+DESCRIBES_DATA = re.compile(rb"""(^|[\r{,])[ \t]*["']?(names|train)["']?\s*[:=]""", re.IGNORECASE | re.MULTILINE)
+NUMBER = re.compile(r"\d{1,18}")
+MAX_PATH_LETTERS = 4096
 NAME_LISTS = ("classes.txt", "labels.txt", "names.txt", "obj.names.txt", "predefined_classes.txt")
 
 
@@ -35,15 +38,21 @@ class Config:
         """The file or folder meant, though the path be another computer's. A folder may have only its labels here."""
         home, parts = self.file.parent, path_parts(entry)
         written = "/".join(parts if re.match(r"/|\w:", "/".join(parts)) else (*path_parts(self.base or "."), *parts))
+        if len(written) > MAX_PATH_LETTERS:
+            return None
         parts = tuple(part for part in path_parts(written) if part not in ("", ".", ".."))
         # `valid/images` must not shrink to an `images` that holds every split.
         last = max((i for i, part in enumerate(parts) if split_in_words(part) != UNSPLIT), default=len(parts) - 1)
         tails = [home.joinpath(*parts[start:]) for start in range(last + 1)]
-        # Roboflow writes `../train` for `train`. Its `../valid` is then another data set's, if it exists.
-        entries = (one for group in self.entries.values() for one in group if one.startswith("../"))
-        misleading = entry.startswith("../") and any((home / one[3:]).exists() for one in entries)
+        misleading = entry.startswith("../") and self._climbs_needlessly
         places = tails if misleading else [*tails[:1], Path(os.path.normpath(home / written)), *tails[1:]]
         return next((place for place in places if any(map(os.path.exists, (place, labels_folder(place))))), None)
+
+    @cached_property
+    def _climbs_needlessly(self) -> bool:
+        """Roboflow writes `../train` for `train`. Its `../valid` is then another data set's, if it exists."""
+        entries = (one for group in self.entries.values() for one in group if one.startswith("../"))
+        return any(map(os.path.exists, (self.file.parent / one[3:] for one in entries)))
 
 
 class _Category(msgspec.Struct):
@@ -106,8 +115,8 @@ def _read_config(path: Path) -> Config | None:
         return None
     base = settings["path"].strip() if _is_given(settings.get("path")) else ""
     names = _class_names(settings.get("names"), Config(path))
-    count = str(settings.get("nc") or settings.get("classes"))
-    if names and count.isdecimal() and int(count) != len(names):
+    count = settings.get("nc") or settings.get("classes")
+    if names and isinstance(count, str) and NUMBER.fullmatch(count) and int(count) != len(names):
         raise DataError(f"{path} says that there are {count} classes, but names {len(names)}. Correct one of them.")
     return Config(path, names, entries, base, "kpt_shape" in settings)
 
@@ -116,11 +125,7 @@ def _settings(path: Path) -> dict[str, Any]:
     if path.suffix.lower() == ".data":
         pairs = (line.partition("=") for line in read_lines(path) if not line.startswith("#"))
         return {key: value.strip() for key, _, value in pairs}
-    try:
-        # This loader builds only strings, lists and dicts. safe_load would turn the classes `no` and `007` into values.
-        settings = yaml.load(read_text(path), yaml.BaseLoader)
-    except yaml.YAMLError as error:
-        raise DataError(f"{path} is not readable YAML ({' '.join(str(error).split())}). Repair it.") from error
+    settings = read_yaml(path)
     return settings if isinstance(settings, dict) else {}
 
 
@@ -128,7 +133,7 @@ def _class_names(names: object, config: Config) -> ClassNames:
     if isinstance(names, str):
         return read_names(file) if _is_given(names) and (file := config.locate(names)) else {}
     numbered = dict(enumerate(names)) if isinstance(names, list) else names if isinstance(names, dict) else {}
-    if not all(str(number).isdecimal() and isinstance(name, str) for number, name in numbered.items()):
+    if not all(NUMBER.fullmatch(str(number)) and isinstance(name, str) for number, name in numbered.items()):
         raise DataError(f"{config.file} has unusual `names`. Write a list of names, or lines such as `0: cat`.")
     return {int(number): name for number, name in numbered.items()}
 

@@ -9,7 +9,7 @@ from multibox_train.data.problems import UNKNOWN_CLASS
 from multibox_train.data.records import Box, BoxError, Record, class_name, numbers, polygon_bounds
 from multibox_train.data.text import read_start, read_text
 
-LABEL_LINE = re.compile(rb"\s*(#.*\s+)*\d[\d.]*([ \t,;]+[-+.\d][-+.\deE]*){4}")
+LABEL_LINE = re.compile(rb"\s*(#[^\r\n]*[\r\n]\s*)*\d[\d.]*([ \t,;]+[-+.\d][-+.\deE]*){4}")
 
 
 def looks_like_labels(path: Path) -> bool:
