@@ -85,7 +85,10 @@ def _open(what: str | IO[bytes], feed: Feed, gpu: Gpu | None, kind: str | None =
     options, timeout = _options(feed), _timeouts(feed)
     try:
         with context:
-            return av.open(what, "r", kind, container_options=options, timeout=timeout, hwaccel=hardware, **ANY_TAGS)
+            container: InputContainer = av.open(
+                what, "r", kind, container_options=options, timeout=timeout, hwaccel=hardware, **ANY_TAGS
+            )
+            return container
     except av.FFmpegError as error:
         if gpu and error.filename is None:  # only the container's own errors name it
             raise DeviceError(f"Cannot decode {feed.name} on {gpu}: {error.strerror}. Decode on the CPU.") from error
