@@ -4,7 +4,7 @@ VENV ?= .venv
 EXTRAS ?= cpu,openvino,rtx,train,video,dev
 BIN := $(VENV)/bin
 
-.PHONY: setup demo test lint soak test-gpu gpu-checks
+.PHONY: setup demo test lint bench soak test-gpu gpu-checks
 
 setup: $(VENV)/installed
 
@@ -26,6 +26,10 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# On your own photos and video: make bench BENCH="my-photos --video clip.mp4"
+bench: setup
+	$(BIN)/python benchmarks/run_all.py $(BENCH)
 
 # Half an hour of cameras that keep dropping out. It needs ffmpeg and mediamtx, which .ci/run installs.
 MINUTES ?= 30
