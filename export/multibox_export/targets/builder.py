@@ -66,7 +66,7 @@ class Builder:
         self._graph = onnx.GraphProto(name="multibox")
 
     def input(self, name: str, dtype: type, shape: Shape) -> Value:
-        self._graph.input.append(tensor_info(name, dtype, shape))
+        self._graph.input.append(_tensor_info(name, dtype, shape))
         return Value(self, name)
 
     def op(self, kind: str, *inputs: Any, **attributes: Any) -> Value:
@@ -97,18 +97,27 @@ class Builder:
     def finish(self, outputs: Mapping[str, tuple[Value, type, Shape]]) -> onnx.ModelProto:
         for name, (value, dtype, shape) in outputs.items():
             self._graph.node.append(helper.make_node("Identity", [value.name], [name]))
-            self._graph.output.append(tensor_info(name, dtype, shape))
+            self._graph.output.append(_tensor_info(name, dtype, shape))
         network = self._network
         return helper.make_model(
             self._graph, opset_imports=network.opset_import, ir_version=network.ir_version, functions=network.functions
         )
 
 
+def before_network(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The part of a built graph that gives the network its uint8 images."""
+    graph = model.graph
+    nodes = graph.node[: next(index for index, node in enumerate(graph.node) if NETWORK_INPUT in node.output) + 1]
+    constants = [tensor for tensor in graph.initializer if not tensor.name.startswith(NETWORK)]
+    part = helper.make_graph(nodes, graph.name, graph.input, [_tensor_info(NETWORK_INPUT, np.uint8, None)], constants)
+    return helper.make_model(part, opset_imports=model.opset_import, ir_version=model.ir_version)
+
+
 def integers(*numbers: int) -> Any:
     return np.array(numbers, np.int64)
 
 
-def tensor_info(name: str, dtype: type, shape: Shape | None) -> onnx.ValueInfoProto:
+def _tensor_info(name: str, dtype: type, shape: Shape | None) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, _element_type(dtype), shape)
 
 

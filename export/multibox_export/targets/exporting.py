@@ -9,6 +9,7 @@ from typing import NamedTuple
 import onnx
 
 from multibox import ModelError, ModelSpec, OptionError, OutputError, ParityError
+from multibox.backends.onnx_runtime import open_session
 from multibox.extras import require
 from multibox.model_files import model_kind, other_form_hint, parse_onnx, read_model_bytes
 from multibox.outputs import StrPath, check_writable, file_identity, replacing
@@ -71,7 +72,8 @@ def _open(source: Path) -> tuple[ModelSpec, Callable[[], onnx.ModelProto]]:
     if model_kind(source, "checkpoint", "onnx") == "onnx":
         if earlier := target_of(source):
             raise ModelError(f"{source} was written for --target {earlier}. Name the model that it was made from.")
-        graph, spec = parse_onnx(read_model_bytes(source), source)
+        graph, spec = parse_onnx(content := read_model_bytes(source), source)
+        open_session(content, source, None, 1)  # a damaged graph is refused here, by its own name
         return spec, lambda: graph
     require_checkpoint(source)
     from multibox_export.onnx_export import verified_graph
@@ -84,7 +86,7 @@ def _open(source: Path) -> tuple[ModelSpec, Callable[[], onnx.ModelProto]]:
 def _check_precision(target: Target, source: Path) -> None:
     if (precision := target.spec.precision) in target.precisions:
         return
-    fix = other_form_hint(target.spec, source) if "int8" in target.precisions else "Name the checkpoint, or FP32."
+    fix = other_form_hint(target.spec, source) if "int8" in target.precisions else "Name its FP32 source."
     raise ModelError(f"{source} is in {precision}, which --target {target.name} cannot use. {fix}")
 
 

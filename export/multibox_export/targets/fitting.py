@@ -34,7 +34,9 @@ def fitted(images: Value, spec: ModelSpec) -> tuple[Value, Placed]:
     before = spare / np.int64(2)
     images = _resized(images, source, size)
     if spec.resize == "letterbox":
-        images = images.op("Pad", before.join(spare - before, axis=0), np.uint8(LETTERBOX_GREY), integers(1, 2))
+        # All four axes are given: ONNX Runtime's optimiser mishandles a Pad with `axes` after a Transpose.
+        borders = builder.op("Concat", integers(0), before, integers(0, 0), spare - before, integers(0), axis=0)
+        images = images.op("Pad", borders, np.uint8(LETTERBOX_GREY))
     return images, Placed(*(one.op("Gather", integers(1, 0, 1, 0)).cast(np.float32) for one in (before, size, source)))
 
 
@@ -44,21 +46,15 @@ def _resized(images: Value, source: Value, size: Value) -> Value:
         _taps(source.op("Gather", np.int64(axis)), size.op("Gather", np.int64(axis)), pinned=axis == 1)
         for axis in (0, 1)
     )
-    # With a row's pixels and channels on one axis, each operator works on long runs.
-    images, channels = images.reshape(0, 0, -1), integers(0, 1, 2)
-    samples = [
-        (
-            (index.reshape(-1, 1) * np.int64(3) + channels).reshape(-1),
-            weight.reshape(-1, 1).op("Tile", integers(1, 3)).reshape(-1),
-        )
-        for index, weight in columns
-    ]
     shares = []
     for row_index, row_weight in rows:
-        lines = images.op("Gather", row_index, axis=1)
-        left, right = (lines.op("Gather", index, axis=2).cast(np.int32) * weight for index, weight in samples)
-        shares.append((left + right) / np.int32(16) * row_weight.reshape(-1, 1) / np.int32(2**16))
-    return ((shares[0] + shares[1] + np.int32(2)) / np.int32(4)).cast(np.uint8).reshape(0, 0, -1, 3)
+        # [B,w,3,H], so that a column too is gathered as one run of bytes.
+        lines = images.op("Gather", row_index, axis=1).op("Transpose", perm=(0, 2, 3, 1))
+        left, right = (
+            lines.op("Gather", index, axis=1).cast(np.int32) * weight.reshape(-1, 1, 1) for index, weight in columns
+        )
+        shares.append((left + right) / np.int32(16) * row_weight / np.int32(2**16))
+    return ((shares[0] + shares[1] + np.int32(2)) / np.int32(4)).cast(np.uint8).op("Transpose", perm=(0, 3, 1, 2))
 
 
 def _taps(source: Value, size: Value, pinned: bool) -> list[tuple[Value, Value]]:

@@ -21,6 +21,11 @@ from multibox_export.targets.tail import detections, row_count
 
 ROWS = 20  # Frigate reads no more
 FOLDER = "/config/model_cache"  # inside Frigate's container
+# By default, Frigate takes these only for parts of a person or a vehicle, and does not track them.
+ATTRIBUTES = {
+    *("amazon", "an_post", "canada_post", "dhl", "dpd", "face", "fedex", "gls", "license_plate", "nzpost", "postnl"),
+    *("postnord", "purolator", "royal_mail", "ups", "usps"),
+}
 
 
 class Frigate(DetectingTarget):
@@ -64,7 +69,7 @@ class Frigate(DetectingTarget):
         return DetectingTarget.verify(self._capped(), network, built)
 
     def feed(self, image: Pixels) -> Pixels:
-        return np.asarray(cv2.resize(image, self.size))[None]
+        return np.asarray(cv2.resize(image, self.size), np.uint8)[None]
 
     def read(self, outputs: list[Any]) -> list[Detections]:
         rows = outputs[0][outputs[0][:, 6] >= 0]
@@ -86,7 +91,7 @@ class Frigate(DetectingTarget):
             "  input_tensor: nhwc",
             "  input_pixel_format: rgb",
             "  input_dtype: int",
-            "  attributes_map: {}  # or labels such as face and license_plate count only as parts of other objects",
+            *["  attributes_map: {}"] * bool(ATTRIBUTES.intersection(self.spec.labels)),
             "objects:",
             "  track:",
             *(f"    - {_quoted(label)}" for label in self.spec.labels),

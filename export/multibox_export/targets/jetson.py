@@ -79,7 +79,7 @@ class Jetson(Target):
             errors += [np.abs(scores[..., 1:] - wanted_scores).max(), box_errors.max()]
         if not (error := np.max(errors)) <= EXACT.score:
             raise ParityError(f"its scores or boxes are off by {error:.1e}")
-        return f"It gives the network's scores and boxes on generated images, to {error:.0e}."
+        return f"It gives the network's scores and boxes on generated images, to {EXACT.score:.0e}."
 
     def usage(self) -> str:
         words = f"--model={self.out.name}", "--labels=labels.txt", f"--threshold={self.spec.score_threshold:g}"

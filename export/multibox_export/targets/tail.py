@@ -65,7 +65,7 @@ def _surviving_scores(boxes: Value, scores: Value, spec: ModelSpec) -> Value:
     passing = builder.op("Where", by_class.above(spec.score_threshold), by_class, ABSENT)
     best, prior_ids = builder.several("TopK", 2, passing, integers(top_k))
     # Each class has boxes of its own, so NMS takes it as an image. It gets ranks, since ONNX leaves its ties open.
-    ranks = (best.above(ABSENT).cast(np.float32) * np.arange(top_k, 0, -1, np.float32)).reshape(-1, 1, top_k)
+    ranks = (best.above(ABSENT).cast(np.float32) * range(top_k, 0, -1)).reshape(-1, 1, top_k)
     candidates = _rows(boxes, prior_ids.reshape(0, -1)).reshape(-1, top_k, 4)
     kept = candidates.op("NonMaxSuppression", ranks, integers(spec.max_detections), [spec.iou_threshold], [0.5])
     # OpenVINO on a GPU pads `kept` with -1, which marks the spare last place.
