@@ -27,6 +27,7 @@ HEIC_SUFFIXES = (".heic", ".heif")
 SIDEWAYS = tuple(tag for tag, turn in BY_EXIF_TAG.items() if turn.transposed)
 JPEG_END = b"\xff\xd9"
 LARGE_PIXELS = 1_000_000
+OPENCV_DECODES_RGB = hasattr(cv2, "IMREAD_COLOR_RGB")  # from 4.11, which is newer than a Jetson's
 MAX_PIXELS = 2**28  # a phone's largest photo has 200 million
 MAX_FILE_BYTES = 2**31
 
@@ -82,12 +83,12 @@ def is_image(path: Path) -> bool:
 def read_rgb(path: Path) -> Pixels:
     """[H,W,3] RGB, upright as its EXIF orientation says."""
     with _opened(path) as (file, image):  # unlike OpenCV, Pillow refuses a truncated file instead of padding it
-        large = image.width * image.height > LARGE_PIXELS and file.seekable()
+        large = OPENCV_DECODES_RGB and image.width * image.height > LARGE_PIXELS and file.seekable()
         if large and image.format in ("JPEG", "MPO") and image.mode == "RGB" and _jpeg_ends(file):
             # The same pixels, without Pillow's two further copies under the interpreter lock.
-            pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
-            if pixels is not None:  # IMREAD_COLOR_RGB is newer than a Jetson's OpenCV
-                return _orientation(image).upright(np.asarray(cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, pixels)))
+            pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION)
+            if pixels is not None:
+                return _orientation(image).upright(np.asarray(pixels))
         return pil_to_rgb(image, path)
 
 

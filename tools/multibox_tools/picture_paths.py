@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from pathlib import Path
 
 from multibox import OutputError
@@ -32,7 +33,7 @@ def video_paths(feeds: list[Feed], folder: Path) -> dict[str, Path]:
     for feed in feeds:
         # A URL's name is already without its password.
         title = feed.source.name or (feed.paths[0].stem if feed.paths else re.sub(r"^\w+://|\?.*", "", feed.name))
-        stem = re.sub(r"[^\w.-]+", "-", title).strip(".-")[:LONGEST_STEM] or "video"
+        stem = _with_dashes(title).strip(".-")[:LONGEST_STEM] or "video"
         name = stem = f"_{stem}" if WINDOWS_DEVICES.match(stem) else stem
         number = 1
         while name.casefold() in taken:
@@ -41,3 +42,9 @@ def video_paths(feeds: list[Feed], folder: Path) -> dict[str, Path]:
         taken.add(name.casefold())
         paths[feed.name] = folder / f"{name}.mp4"
     return paths
+
+
+def _with_dashes(title: str) -> str:
+    """In place of spaces and signs. Marks stay, which `\\w` omits: Thai and Hindi write their vowels with them."""
+    marks = "".join(letter for letter in title if unicodedata.category(letter).startswith("M"))
+    return re.sub(rf"[^\w{marks}.-]+", "-", title)
