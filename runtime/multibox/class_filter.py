@@ -5,7 +5,6 @@ from collections.abc import Iterable
 import numpy as np
 
 from multibox.arrays import Mask
-from multibox.detections import Detections
 from multibox.errors import OptionError
 
 
@@ -18,8 +17,3 @@ def class_mask(classes: Iterable[str], labels: tuple[str, ...]) -> Mask:
         problem = f"The model has no class {unknown[0]!r}" if wanted else "Name at least one class"
         raise OptionError(f"{problem}. Its classes are: {', '.join(labels)}.")
     return np.array([label in wanted for label in known])
-
-
-def only(found: Detections, wanted: Mask) -> Detections:
-    kept = wanted[found.class_id]
-    return Detections(found.xyxy[kept], found.confidence[kept], found.class_id[kept], found.class_names)

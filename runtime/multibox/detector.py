@@ -9,7 +9,7 @@ from weakref import WeakSet
 
 from multibox.backends.protocol import Backend, Pipeline
 from multibox.backends.selection import open_backend
-from multibox.class_filter import class_mask, only
+from multibox.class_filter import class_mask
 from multibox.detections import Detections
 from multibox.errors import ModelError, OptionError
 from multibox.frames import Frame, as_frame
@@ -55,15 +55,15 @@ class Detector:
             raise OptionError("A backend object has its own device and threads: set them where it is made.")
         self.backend = model
         self.spec = model.spec
-        self.thresholds = Thresholds(
-            float(self.spec.score_threshold if score is None else score),
-            float(self.spec.iou_threshold if iou is None else iou),
-        )
         self._bgr = color.lower() == "bgr"
         self._pipeline: Pipeline | None = model if isinstance(model, Pipeline) else HostPipeline(model)
         self._streams: WeakSet[Stream] = WeakSet()
         try:
-            self._wanted = None if classes is None else class_mask(classes, self.spec.labels)
+            self.thresholds = Thresholds(
+                float(self.spec.score_threshold if score is None else score),
+                float(self.spec.iou_threshold if iou is None else iou),
+                None if classes is None else class_mask(classes, self.spec.labels),
+            )
         except OptionError:
             self.close()
             raise
@@ -106,8 +106,7 @@ class Detector:
         self.close()
 
     def _detect(self, pipeline: Pipeline, frames: Iterable[Frame]) -> list[Detections]:
-        found = pipeline.detect(frames, self.thresholds)
-        return found if self._wanted is None else [only(one, self._wanted) for one in found]
+        return pipeline.detect(frames, self.thresholds)
 
     def _open_pipeline(self) -> Pipeline:
         if (pipeline := self._pipeline) is None:

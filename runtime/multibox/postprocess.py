@@ -16,17 +16,21 @@ FAR_MARGIN = 2**20  # input pixels: beyond any real box, and near enough that ar
 
 
 class Thresholds(NamedTuple):
-    """A detection's score is above `score`, and its IoU with each better one of its class is at most `iou`."""
+    """A detection's score is above `score`, and its IoU with each better one of its class is at most `iou`.
+
+    `classes` [C] marks those that may be detected, where that is not all.
+    """
 
     score: float
     iou: float
+    classes: Mask | None = None
 
 
 def postprocess(
     offsets: Floats, scores: Floats, priors: Floats, spec: ModelSpec, placement: Placement, thresholds: Thresholds
 ) -> Detections:
     """One image's offsets [P,4] and scores [P,C], with its priors [P,4], to boxes in the source's pixels."""
-    chosen = select_candidates(scores, thresholds.score, spec.top_k)
+    chosen = select_candidates(scores, thresholds.score, spec.top_k, thresholds.classes)
     prior_ids, classes = np.divmod(chosen, scores.shape[1])
     margin = nms_margin(spec)
     boxes = placed_boxes(offsets.take(prior_ids, axis=0), priors.take(prior_ids, axis=0), spec, placement, margin)
@@ -73,12 +77,14 @@ def _per_corner(x: int, y: int) -> Floats:
     return np.array((x, y, x, y), np.float32)
 
 
-def select_candidates(scores: Floats, threshold: float, top_k: int) -> Indices:
+def select_candidates(scores: Floats, threshold: float, top_k: int, classes: Mask | None = None) -> Indices:
     """Flat indices into [P,C] scores: each class's best `top_k` above the threshold, best first.
 
     Ties go to the lower prior, then to the lower class.
     """
     chosen = (scores > threshold).ravel().nonzero()[0]
+    if classes is not None:
+        chosen = chosen[classes[chosen % len(classes)]]
     if len(chosen) > top_k:
         chosen = chosen[_within_top_k(scores.take(chosen), chosen % scores.shape[1], top_k)]
     return chosen[(-scores.take(chosen)).argsort(kind="stable")]

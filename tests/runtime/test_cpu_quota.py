@@ -36,3 +36,16 @@ def test_the_default_threads_fit_the_quota(monkeypatch, quota, threads):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(6), raising=False)
     monkeypatch.setattr(devices, "cpu_quota", lambda: quota)
     assert devices.thread_count(None) == threads
+
+
+def test_torch_keeps_to_the_quota(monkeypatch):
+    from multibox_train import torch_backend
+
+    counts = [64]
+    monkeypatch.setattr(torch_backend.torch, "get_num_threads", lambda: counts[-1])
+    monkeypatch.setattr(torch_backend.torch, "set_num_threads", counts.append)
+    for module in ("multibox.devices", "multibox_train.torch_backend"):
+        monkeypatch.setattr(f"{module}.cpu_quota", lambda: 1.5)
+    torch_backend.use_threads(None)
+    torch_backend.use_threads(3)
+    assert counts == [64, 1, 3]

@@ -1,16 +1,17 @@
 """How far a changed model's AP is from its original's, and how sure that is."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 
-from multibox import Backend, Detector, OptionError
+from multibox import Backend, OptionError
 from multibox.arrays import Pixels
+from multibox_train.class_names import spelled_like
 from multibox_train.data import PhotoReader, Sample, Split
-from multibox_train.evaluation import EVALUATION_SCORE, check_labels
+from multibox_train.evaluation import check_labels, detect_labelled
 from multibox_train.metrics.bootstrap import resampling_weights, weighted_ap
 from multibox_train.metrics.coco import CocoScorer
 from multibox_train.metrics.tables import Doubles, Tables
@@ -44,7 +45,8 @@ class ApChange:
 
 def unmeasured_classes(labels: Iterable[str], split: Split) -> list[str]:
     """Those with no box in `split`, which get a notice."""
-    if missing := sorted(set(labels).difference(*(sample.classes for sample in split))):
+    present = {label for sample in split for label in sample.classes}
+    if missing := sorted(set(spelled_like(labels, present)) - present):
         log.warning("No validation photo shows %s, so a loss there would go unseen.", ", ".join(missing))
     return missing
 
@@ -77,17 +79,10 @@ class Judge:
         return ApChange(float(aps[0]), float(changes[0]), *interval)
 
     def _aps(self, backend: Backend) -> Doubles:
-        truth: Split = []
-
-        def pictures() -> Iterator[Pixels]:
-            rng = np.random.default_rng(0)  # the same views for every model
-            for photo in map(PhotoReader(self._split).read, self._split):
-                for pixels, sample in (photo, *(_shifted(*photo, rng) for _ in range(self._views - 1))):
-                    truth.append(sample)
-                    yield pixels
-
-        found = Detector(backend, score=EVALUATION_SCORE, color="rgb").batch(pictures())
-        return weighted_ap(CocoScorer(Tables.of(truth, found)), self._weights)
+        rng = np.random.default_rng(0)  # the same views for every model
+        photos = map(PhotoReader(self._split).read, self._split)
+        views = (_shifted(*photo, rng) if view else photo for photo in photos for view in range(self._views))
+        return weighted_ap(CocoScorer(Tables.of(*detect_labelled(backend, views))), self._weights)
 
 
 def _shifted(pixels: Pixels, sample: Sample, rng: np.random.Generator) -> tuple[Pixels, Sample]:

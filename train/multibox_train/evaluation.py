@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from multibox import Backend, DataError, Detections, Detector
 from multibox.arrays import Pixels
 from multibox.outputs import StrPath
-from multibox_train.data import PhotoReader, Split
+from multibox_train.class_names import spelled_like
+from multibox_train.data import PhotoReader, Sample, Split
 from multibox_train.metrics.coco import Accuracy, CocoScorer, coco_accuracy
 from multibox_train.metrics.summary import FullAccuracy, full_accuracy
 from multibox_train.metrics.tables import Tables
@@ -20,7 +22,7 @@ EVALUATION_SCORE = 0.001
 
 def evaluate(backend: Backend, split: Split) -> Accuracy:
     """COCO AP at a score threshold of 0.001, whatever the model's default. The backend stays open."""
-    return coco_accuracy(*_detect(backend, split))
+    return coco_accuracy(*detect_labelled(backend, map(PhotoReader(split).read, split)))
 
 
 def evaluate_fully(
@@ -30,30 +32,31 @@ def evaluate_fully(
     check_labels(backend.spec.labels, split)
     if out is not None:
         check_report_folder(Path(out), split, inputs)
-    truth, found = _detect(backend, split)
+    truth, found = detect_labelled(backend, map(PhotoReader(split).read, split))
     scorer = CocoScorer(Tables.of(truth, found))
     if out is not None:
         write_report(Path(out), truth, found, scorer, backend.spec.score_threshold)
     return full_accuracy(scorer)
 
 
-def _detect(backend: Backend, split: Split) -> tuple[Split, list[Detections]]:
-    """Each photo's boxes, cut to the picture, and its detections."""
+def detect_labelled(backend: Backend, photos: Iterable[tuple[Pixels, Sample]]) -> tuple[Split, list[Detections]]:
+    """Each RGB photo's sample, and its detections, whose classes are spelt as the samples' are."""
     truth: Split = []
 
-    def photos() -> Iterator[Pixels]:
-        for pixels, sample in map(PhotoReader(split).read, split):
+    def pictures() -> Iterator[Pixels]:
+        for pixels, sample in photos:
             truth.append(sample)
             yield pixels
 
-    found = Detector(backend, score=EVALUATION_SCORE, color="rgb").batch(photos())
-    return truth, found
+    found = Detector(backend, score=EVALUATION_SCORE, color="rgb").batch(pictures())
+    names = spelled_like(backend.spec.labels, (label for sample in truth for label in sample.labels))
+    return truth, [replace(one, class_names=names) for one in found]
 
 
 def check_labels(model_labels: Iterable[str], split: Split) -> None:
     """Refuse data that shares no class with the model, and name the classes that can only score zero."""
-    known = set(model_labels)
     present = {label for sample in split for label in sample.classes}
+    known = set(spelled_like(model_labels, present))
     if not present:
         raise DataError(
             "The validation data has no box to find: crowds and difficult ones do not count. Label an ordinary object."

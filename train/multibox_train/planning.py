@@ -13,6 +13,7 @@ from multibox.preprocess import place
 from multibox.spec import ModelSpec
 from multibox_train.architectures import architecture_named
 from multibox_train.checkpoints import load_checkpoint
+from multibox_train.class_names import HUES, SIDES, told_apart_by
 from multibox_train.data import Dataset, Split
 from multibox_train.memory import largest_batch
 from multibox_train.models.network import Network
@@ -24,6 +25,7 @@ from multibox_train.transfer import initialise_from
 log = logging.getLogger("multibox")
 
 DEFAULT_MODEL = "ssd-fast"
+INHERITED = ("variances", "clip_priors", "clip_before_nms", "iou_threshold", "top_k", "max_detections")
 USUAL_EPOCHS = 200  # more only overfits
 DEFAULT_STEPS = 3000, 6000  # the fewest and the most, at the usual batch size
 MOSAIC_OBJECTS = 3  # a view may hold this many times a photo's objects
@@ -63,8 +65,8 @@ def choose_settings(dataset: Dataset, options: Options, network: Network, team: 
         epochs=epochs,
         seconds=options.get("seconds"),
         batch=batch,
-        flip=options.get("flip") is not False,
-        hue=options.get("hue") is not False,
+        flip=_augments("flip", options.get("flip"), spec.labels, SIDES),
+        hue=_augments("hue", options.get("hue"), spec.labels, HUES),
         seed=options.get("seed") or 0,
         processes=team.size,
         labels=spec.labels,
@@ -72,6 +74,14 @@ def choose_settings(dataset: Dataset, options: Options, network: Network, team: 
         val_photos=len(dataset.val),
         data_digest=data_digest(dataset),
     )
+
+
+def _augments(option: str, asked: bool | None, labels: tuple[str, ...], words: set[str]) -> bool:
+    """Unless asked for, not where it would turn one class into another."""
+    if asked is None and (pair := told_apart_by(labels, words)):
+        log.warning("Training with --no-%s, so that %r cannot pass for %r.", option, *pair)
+        return False
+    return asked is not False
 
 
 def _choose_spec(dataset: Dataset, options: Options, source: ModelSpec | None) -> ModelSpec:
@@ -89,7 +99,7 @@ def _choose_spec(dataset: Dataset, options: Options, source: ModelSpec | None) -
     if source:
         spec = replace(spec, mean=source.mean, std=source.std)
     if parent:
-        spec = spec.changed(clip_priors=parent.clip_priors, clip_before_nms=parent.clip_before_nms)
+        spec = spec.changed(**{field: getattr(parent, field) for field in INHERITED})
     if parent and (parent.backbone, parent.width, parent.height) == (spec.backbone, spec.width, spec.height):
         return replace(spec, priors=parent.priors)  # its offsets were learnt against these
     return fit_priors(spec, _object_sizes(dataset.train, spec))

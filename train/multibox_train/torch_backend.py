@@ -8,8 +8,9 @@ from typing import Any
 import torch
 
 from multibox.arrays import Floats, Pixels
+from multibox.cpu_quota import cpu_quota
 from multibox.cuda.context import OUT_OF_MEMORY
-from multibox.devices import find_gpu, gpu_ordinal, thread_count
+from multibox.devices import cpu_count, find_gpu, gpu_ordinal, thread_count
 from multibox.errors import DeviceError
 from multibox_train.models.network import Network
 
@@ -26,6 +27,14 @@ def torch_device(device: str | None) -> torch.device:
     if not torch.cuda.is_available():
         raise DeviceError(f"This torch ({torch.__version__}) cannot use {gpu}. Install a CUDA build for your driver.")
     return torch.device("cuda", ordinal)
+
+
+def use_threads(threads: int | None) -> None:
+    """For the whole process. With None, torch keeps its own number, unless that is past a container's CPU quota."""
+    if threads is not None:
+        torch.set_num_threads(thread_count(threads))
+    elif (quota := cpu_quota()) and torch.get_num_threads() > quota:
+        torch.set_num_threads(cpu_count())
 
 
 def describe(device: torch.device) -> str:
@@ -60,8 +69,7 @@ class TorchBackend:
     """Runs `network` where its weights are. It must be in evaluation mode."""
 
     def __init__(self, network: Network, threads: int | None = None) -> None:
-        if threads is not None:
-            torch.set_num_threads(thread_count(threads))
+        use_threads(threads)
         self._network = network.to(memory_format=torch.channels_last)
         self._device = network.mean.device
         self.spec = network.spec

@@ -8,9 +8,7 @@ from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING
 
-import torch
-
-from multibox.devices import cpu_count, thread_count
+from multibox.devices import cpu_count
 from multibox.errors import DataError, OptionError
 from multibox.interruption import deferring_stop
 from multibox.outputs import StrPath
@@ -28,7 +26,7 @@ from multibox_train.run_folder import RunFolder, RunState
 from multibox_train.settings import Options, Settings, check_options, check_resumable, data_digest
 from multibox_train.supervisor import Supervisor
 from multibox_train.team import Team, joining_team
-from multibox_train.torch_backend import TorchBackend, describe, explaining_out_of_memory
+from multibox_train.torch_backend import TorchBackend, describe, explaining_out_of_memory, use_threads
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -63,8 +61,7 @@ def train(
         raise OptionError("--workers is 0 or more.")
     check_labels(dataset.labels, dataset.val)
     require_matplotlib()
-    if threads is not None:
-        torch.set_num_threads(thread_count(threads))
+    use_threads(threads)
     with joining_team(device) as team, ExitStack() as stack:
         if team.from_leader(lambda: resume and folder.finished):
             return team.from_leader(lambda: _finished_status(folder, dataset, team))

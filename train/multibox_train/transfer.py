@@ -5,6 +5,7 @@ import torch
 
 from multibox.errors import OptionError
 from multibox.spec import PriorLevel
+from multibox_train.class_names import spelled_like
 from multibox_train.models.network import Network, Predictor, copy_leading_weights
 from multibox_train.models.timm_models import family
 
@@ -25,10 +26,13 @@ def initialise_from(network: Network, source: Network) -> tuple[str, ...]:
         copy_leading_weights(network.backbone_layers(), source.backbone_layers())
         return ()
     _copy_all_but_predictors(network, source)
+    names: dict[int | str, str] = dict(zip(theirs.labels, spelled_like(theirs.labels, ours.labels), strict=True))
     for index, (level, source_level) in enumerate(zip(ours.priors, theirs.priors, strict=False)):
         for predictor, source_predictor in zip(network.predictors(index), source.predictors(index), strict=True):
-            _copy_outputs(predictor, source_predictor, _counterparts(level, source_level))
-    return tuple(label for label in ours.labels if label in theirs.labels)
+            outputs = tuple(names.get(output, output) for output in source_predictor.outputs)
+            _copy_outputs(predictor, source_predictor._replace(outputs=outputs), _counterparts(level, source_level))
+    known = set(names.values())
+    return tuple(label for label in ours.labels if label in known)
 
 
 def _copy_all_but_predictors(network: Network, source: Network) -> None:

@@ -133,6 +133,7 @@ class CudaPipeline:
         try:
             rows = [one if isinstance(one, Row) else self._upload(one, index) for index, one in enumerate(batch)]
             self._finish()  # only now, so that the uploads ran beside the previous batch
+            self._program.choose_classes(thresholds.classes)
             for index, row in enumerate(rows):
                 row.pack_into(self._program.table, index, thresholds)
             producers = {array.stream for row in rows for array in row.arrays}

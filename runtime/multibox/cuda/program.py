@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from multibox.arrays import Floats
+from multibox.arrays import Floats, Mask
 from multibox.cuda.compiler import kernel_source
 from multibox.cuda.session import Session
 from multibox.cuda.table import ROW, result_words
@@ -20,7 +20,7 @@ from multibox.spec import ModelSpec
 DECODING = "PPPiiffiP"  # the parameters that both post-processing kernels begin with
 KERNEL_SIGNATURES = {
     "resize_frames": "PPii",
-    "suppress_by_class": DECODING + "Pif",
+    "suppress_by_class": DECODING + "PifP",
     "collect_detections": DECODING + "P",
 }
 RESIZE_THREADS, SELECT_THREADS = 256, 512
@@ -65,6 +65,8 @@ class Program:
         self.results = session.allocate_pinned((max_batch, result_words(spec)), np.int32)
         self._table, self._results = session.allocate(self.table.nbytes), session.allocate(self.results.nbytes)
         self._survivors = session.allocate(8 * max_batch * len(spec.labels) * spec.max_detections)
+        self._classes: Mask | None = None
+        self._ignored = session.allocate(len(spec.labels))
         priors = make_priors(spec)
         self._priors = session.allocate(priors.nbytes)
         session.upload(self._priors, priors)
@@ -74,6 +76,14 @@ class Program:
         self._captures: Counter[tuple[int, bool]] = Counter()
         self._executor = make_executor(session)
         session.on_close(self._executor.close)
+
+    def choose_classes(self, classes: Mask | None) -> None:
+        """[C] marks those that later runs may detect, and None is all. It stays as it is while in use."""
+        if classes is not self._classes:
+            ignored = np.zeros(len(self._spec.labels), np.bool_) if classes is None else ~classes
+            self._session.upload(self._ignored, ignored)
+            self._session.synchronise()
+            self._classes = classes
 
     def start(self, batch: int, timed: bool) -> None:
         graph = self._graphs.get((batch, timed))
@@ -121,7 +131,7 @@ class Program:
         priors = 0 if spec.corner_count else self._priors
         inputs = self._table, self._tensors.offsets, priors, spec.prior_count, classes
         decoding = *inputs, *spec.variances, spec.max_detections, self._survivors
-        selecting = self._tensors.scores, spec.top_k, nms_margin(spec)
+        selecting = self._tensors.scores, spec.top_k, nms_margin(spec), self._ignored
         launch("suppress_by_class", (classes, batch), SELECT_THREADS, *decoding, *selecting)
         launch("collect_detections", (1, batch), SELECT_THREADS, *decoding, self._results)
 

@@ -29,7 +29,7 @@ class Row(NamedTuple):
     coefficients: tuple[float, ...] = NO_COEFFICIENTS
 
     def pack_into(self, table: Any, index: int, thresholds: Thresholds) -> None:
-        fields = *self.pixels, *self.chroma, *self.size, *self.placement, *self.coefficients, *thresholds
+        fields = *self.pixels, *self.chroma, *self.size, *self.placement, *self.coefficients, *thresholds[:2]
         ROW.pack_into(table, index * ROW.size, *fields)
 
 

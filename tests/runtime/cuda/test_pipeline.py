@@ -41,6 +41,18 @@ def test_thresholds_change_without_a_new_graph(gpu):
     pipeline.close()
 
 
+def test_unwanted_classes_take_no_place_under_the_cap(gpu):
+    spec, offsets, scores = random_outputs("many survivors", 0)
+    pipeline = scripted_pipeline(spec, offsets, scores)
+    for wanted in ([2, 5], range(9), [0]):
+        classes = None if len(wanted) == 9 else [spec.labels[index] for index in wanted]
+        expected = Detector(ScriptedBackend(spec, offsets, scores * np.isin(range(9), wanted).astype("f4")))(FRAME)
+        assert len(expected) == spec.max_detections
+        for backend in (pipeline, ScriptedBackend(spec, offsets, scores)):
+            assert_same_detections(Detector(backend, classes=classes)(FRAME), expected)
+    pipeline.close()
+
+
 def test_refused_capture_gives_the_same_result(standin, fast):
     with Detector(fast.onnx, score=0.05) as detector:
         expected = detector(FRAME)

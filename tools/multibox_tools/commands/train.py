@@ -43,8 +43,8 @@ COUNT = click.IntRange(min=1)
     "--time", "seconds", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="Fit the run in this."
 )
 @click.option("--resume", is_flag=True, help="Go on with the interrupted run in --out, with its settings.")
-@click.option("--flip/--no-flip", default=None, help="Mirror photos (default). Not for classes such as left and right.")
-@click.option("--hue/--no-hue", default=None, help="Shift hues (default). Not for classes such as red and orange.")
+@click.option("--flip/--no-flip", default=None, help="Mirror photos. Default: unless classes are left and right.")
+@click.option("--hue/--no-hue", default=None, help="Shift hues. Default: unless classes are named by colour.")
 @click.option("--batch", type=COUNT, metavar="N", help="Photos a step and process. Default: 8, or what fits in memory.")
 @click.option(
     "--workers",

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torchvision.ops import Conv2dNormActivation
 
 from multibox.errors import OptionError
 from multibox.spec import MAX_SIDE, ModelSpec
@@ -63,7 +64,7 @@ class PyramidNetwork(Network):
             self.stages = MobileNetStages(source.blocks, strides)
         else:
             self.stem, self.stages = nn.Identity(), TimmBackbone(spec.backbone, strides, size, pretrained)
-        self.laterals = nn.ModuleList(_convolution(channels, CHANNELS) for channels in self.stages.channels)
+        self.laterals = nn.ModuleList(Conv2dNormActivation(channels, CHANNELS, 1) for channels in self.stages.channels)
         self._shapes = map_shapes(spec.backbone, strides, size)
 
     def pyramid(self, pixels: Tensor) -> list[Tensor]:
@@ -82,7 +83,8 @@ class PyramidNetwork(Network):
 
 
 def separable(kernel: int, stride: int = 1) -> nn.Sequential:
-    return nn.Sequential(_convolution(CHANNELS, CHANNELS, kernel, stride, CHANNELS), _convolution(CHANNELS, CHANNELS))
+    depthwise = Conv2dNormActivation(CHANNELS, CHANNELS, kernel, stride, groups=CHANNELS)
+    return nn.Sequential(depthwise, Conv2dNormActivation(CHANNELS, CHANNELS, 1))
 
 
 def prediction_layer(initial_outputs: Sequence[float]) -> nn.Conv2d:
@@ -102,11 +104,3 @@ def _enlarge(features: Tensor, shape: tuple[int, int], wanted: tuple[int, int]) 
     doubles = wanted == (2 * shape[0], 2 * shape[1])
     enlarged: Tensor = F.interpolate(features, scale_factor=2.0) if doubles else F.interpolate(features, wanted)
     return enlarged
-
-
-def _convolution(inputs: int, outputs: int, kernel: int = 1, stride: int = 1, groups: int = 1) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False),
-        nn.BatchNorm2d(outputs),
-        nn.ReLU(True),
-    )

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 from torchvision.models import mobilenet_v3_large
+from torchvision.ops import Conv2dNormActivation
 
 from multibox.spec import ModelSpec, PriorLevel
 from multibox_train.models.backbones import TimmBackbone, backbone_layout
@@ -23,6 +24,7 @@ EXTRA_CHANNELS = (512, 256, 256, 128)
 SCALES = (0.2, 0.35, 0.5, 0.65, 0.8, 0.95, 1.0)  # of the shorter side
 ASPECT_RATIOS = (2, 3)
 batch_norm = partial(nn.BatchNorm2d, eps=1e-3)
+convolution = partial(Conv2dNormActivation, kernel_size=1, norm_layer=batch_norm, activation_layer=nn.ReLU6)
 
 
 def make_spec(labels: tuple[str, ...], size: tuple[int, int] | None = None, backbone: str | None = None) -> ModelSpec:
@@ -123,20 +125,12 @@ def _imagenet_name(backbone: str) -> str:
 
 def _extra_block(inputs: int, outputs: int) -> nn.Sequential:
     middle = outputs // 2
-    return nn.Sequential(_convolution(inputs, middle), _depthwise(middle, stride=2), _convolution(middle, outputs))
+    return nn.Sequential(convolution(inputs, middle), _depthwise(middle, stride=2), convolution(middle, outputs))
 
 
 def _prediction_block(inputs: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(_depthwise(inputs, stride=1), nn.Conv2d(inputs, outputs, 1))
 
 
-def _depthwise(channels: int, stride: int) -> nn.Sequential:
-    return _convolution(channels, channels, 3, stride, groups=channels)
-
-
-def _convolution(inputs: int, outputs: int, kernel: int = 1, stride: int = 1, groups: int = 1) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False),
-        batch_norm(outputs),
-        nn.ReLU6(True),
-    )
+def _depthwise(channels: int, stride: int) -> Any:
+    return convolution(channels, channels, kernel_size=3, stride=stride, groups=channels)

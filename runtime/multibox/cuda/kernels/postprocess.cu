@@ -39,7 +39,7 @@ __device__ bool overlaps(Four a, Four b, float iou_threshold) {
 extern "C" __global__ void suppress_by_class(const Frame* frames, const Four* offsets, const Four* priors,
                                              int prior_count, int class_count, float centre_variance,
                                              float size_variance, int max_detections, Key* survivors,
-                                             const float* scores, int top_k, float margin) {
+                                             const float* scores, int top_k, float margin, const bool* ignored) {
     __shared__ Selection selection;
     __shared__ Four boxes[MAX_CANDIDATES];
     __shared__ bool suppressed[MAX_CANDIDATES];
@@ -53,7 +53,7 @@ extern "C" __global__ void suppress_by_class(const Frame* frames, const Four* of
         const int index = prior * class_count + class_id;
         return scores[index] > frame.score_threshold ? make_key(scores[index], index) : 0;
     };
-    const int count = select_best(key_at, prior_count, top_k, selection);
+    const int count = ignored[class_id] ? 0 : select_best(key_at, prior_count, top_k, selection);
     for (int i = threadIdx.x; i < count; i += blockDim.x) {
         const int prior = key_index(selection.sorted[i]) / class_count;
         boxes[i] = decode_box(frame, offsets, priors, prior, centre_variance, size_variance, margin);
