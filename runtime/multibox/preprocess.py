@@ -42,7 +42,8 @@ def preprocess(frame: HostFrame, spec: ModelSpec) -> Prepared:
     source_width, source_height = frame.full_size or frame.pixels.shape[1::-1]
     placement = place(source_width, source_height, spec)
     left, top, width, height = placement[:4]
-    image = cv2.resize(frame.pixels, (width, height), interpolation=cv2.INTER_LINEAR)
+    pixels = frame.pixels if frame.pixels.size > 3 else frame.pixels.repeat(2, 1)  # OpenCV 4.5.4 refuses a lone pixel
+    image = cv2.resize(pixels, (width, height), interpolation=cv2.INTER_LINEAR)
     if frame.bgr:
         image = cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
     if (width, height) != (spec.width, spec.height):
