@@ -1,18 +1,25 @@
 """Living with the OpenCV that a user already has."""
 
 import json
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import cv2
-import numpy as np
 import pytest
 from PIL import Image
 
-from multibox import Detector, draw
 from multibox_tools import diagnosis
-from support.models import ScriptedBackend, make_spec
+from support.tiny_onnx import tiny_onnx
 
 HEADLESS = "opencv-python-headless"
+ON_OLD_OPENCV = """
+import cv2
+for owner, name in (cv2, "IMREAD_COLOR_RGB"), (cv2, "FontFace"), (cv2.dnn, "NMSBoxesBatched"):
+    vars(owner).pop(name, None)
+from multibox_tools.cli import main
+main()
+"""
 
 
 @pytest.mark.parametrize(
@@ -37,11 +44,13 @@ def test_doctor_finds_a_wheel_that_spoils_another_build(cli, tmp_path, monkeypat
     assert said in found["detail"]
 
 
-def test_detection_needs_nothing_that_ubuntu_2204s_opencv_lacks(tmp_path, monkeypatch):
+def test_detect_needs_nothing_that_ubuntu_2204s_opencv_lacks(cli, tmp_path):
     Image.new("RGB", (1200, 900), "red").save(photo := tmp_path / "large.jpg")
-    spec = make_spec()
-    detector = Detector(ScriptedBackend(spec, scores=np.ones((spec.prior_count, 3), np.float32)))
-    expected = draw(photo, detector(photo))
-    for owner, name in ((cv2, "IMREAD_COLOR_RGB"), (cv2, "FontFace"), (cv2.dnn, "NMSBoxesBatched")):
-        monkeypatch.delattr(owner, name, raising=False)
-    np.testing.assert_array_equal(draw(photo, detector(photo)), expected)
+    arguments = "detect", tiny_onnx(tmp_path / "model.onnx"), photo, "--score", "0", "--json", "--out"
+    expected = cli(*arguments, tmp_path / "new.png").stdout
+    assert json.loads(expected)["detections"]
+    assert (
+        subprocess.check_output([sys.executable, "-c", ON_OLD_OPENCV, *arguments, tmp_path / "old.png"], text=True)
+        == expected
+    )
+    assert (tmp_path / "old.png").read_bytes() == (tmp_path / "new.png").read_bytes()

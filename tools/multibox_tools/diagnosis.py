@@ -111,6 +111,7 @@ def _cuda_libraries() -> str:
         raise DeviceError(
             f"The driver runs CUDA {supported}, and is too old for these CUDA {major} libraries. Upgrade it to "
             f"{FIRST_DRIVERS.get(major, 'the newest')} or later, or install CUDA {supported} libraries: "
+            "pip uninstall -y nvidia-cuda-nvrtc, then: "  # of two NVRTCs, the bindings load the newer
             f'pip install "cuda-bindings=={supported}.*" nvidia-cuda-nvrtc-cu{supported}'
         )
     return f"cuda-bindings with NVRTC {major}.{minor}"
