@@ -15,6 +15,7 @@ from multibox.frames import as_host_frame
 from multibox.preprocess import preprocess
 from multibox.spec import INPUT_NAME
 from multibox_export.calibration import body_nodes
+from multibox_export.graph_cleaning import drop_unused_weights
 from multibox_export.parity import generated_shapes
 
 LARGEST = 65504 / 8  # photos have excited a layer up to 4.4 times as much as generated images did
@@ -91,11 +92,11 @@ def lower_nodes(graph: GraphProto, keep: set[str]) -> None:
         made.update(node.output)
     for output in graph.output:
         provide(output.name, half=False)
-    used = {name for node in nodes for name in node.input}
-    kept = [deepcopy(weight) for name, weight in weights.items() if name in used]
+    kept = deepcopy(list(weights.values()))
     del graph.node[:], graph.initializer[:], graph.value_info[:]
     graph.node.extend(nodes)
     graph.initializer.extend(kept)
+    drop_unused_weights(graph)
 
 
 def _can_be_half(node: NodeProto, floats: set[str]) -> bool:

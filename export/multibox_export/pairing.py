@@ -7,7 +7,9 @@ import numpy as np
 from multibox import Detections, ModelSpec
 from multibox.arrays import Floats, Mask
 from multibox.boxes import iou
-from multibox.postprocess import Thresholds
+from multibox.postprocess import Thresholds, nms_margin, placed_boxes, to_source
+from multibox.preprocess import Placement
+from multibox.priors import make_priors
 from multibox_export.tolerances import Tolerance
 
 
@@ -21,6 +23,15 @@ class Answer(NamedTuple):
     boxes: Floats
     scores: Floats
     whole_boxes: Floats | None = None
+
+    @classmethod
+    def of(cls, found: Detections, offsets: Floats, scores: Floats, spec: ModelSpec, placement: Placement) -> "Answer":
+        priors = make_priors(spec)
+        boxes, whole = (
+            to_source(placed_boxes(offsets, priors, spec, placement, margin), placement)
+            for margin in (0, nms_margin(spec))
+        )
+        return cls(found, boxes, scores, None if spec.clip_before_nms else whole)
 
     def seen_by_nms(self, boxes: Floats) -> Floats:
         """[N,4] detections' boxes as NMS saw them: those of the nearest candidates."""
@@ -47,14 +58,15 @@ class Rules(NamedTuple):
 def pair_detections(first: Answer, second: Answer, rules: Rules) -> Pairing:
     """Pair one to one by class. One left over is excused only if rounding could have cost the other model that one."""
     a, b, tolerance = first.found, second.found, rules.tolerance
-    distance = tolerance.distance(a.xyxy[:, None], b.xyxy)
     gap = np.abs(tolerance.level(a.confidence)[:, None] - tolerance.level(b.confidence))
-    alike = (a.class_id[:, None] == b.class_id) & (gap <= tolerance.score) & (distance <= tolerance.box)
+    rows, columns = ((a.class_id[:, None] == b.class_id) & (gap <= tolerance.score)).nonzero()
+    distances = tolerance.distance(a.xyxy[rows], b.xyxy[columns])
+    alike = np.flatnonzero(distances <= tolerance.box)
     alone_a, alone_b, box_error = np.ones(len(a), bool), np.ones(len(b), bool), 0.0
-    for row, column in sorted(np.argwhere(alike).tolist(), key=lambda pair: distance[pair[0], pair[1]]):
-        if alone_a[row] and alone_b[column]:
-            alone_a[row] = alone_b[column] = False
-            box_error = max(box_error, float(distance[row, column]))
+    for pair in alike[distances[alike].argsort(kind="stable")]:
+        if alone_a[rows[pair]] and alone_b[columns[pair]]:
+            alone_a[rows[pair]] = alone_b[columns[pair]] = False
+            box_error = max(box_error, float(distances[pair]))
     excused_a, excused_b = np.zeros_like(alone_a), np.zeros_like(alone_b)
     while True:  # one changed suppression can change the next
         before = excused_a.sum() + excused_b.sum()

@@ -13,9 +13,8 @@ from multibox import Backend, Detector, ImageError, ModelSpec
 from multibox.arrays import Floats, Pixels
 from multibox.frames import HostFrame, as_host_frame
 from multibox.host_pipeline import batched
-from multibox.postprocess import Thresholds, nms_margin, placed_boxes, to_source
+from multibox.postprocess import Thresholds
 from multibox.preprocess import Prepared, preprocess
-from multibox.priors import make_priors
 from multibox.spec import Precision
 from multibox_export.pairing import Answer, Pairing, Rules, pair_detections
 from multibox_export.tolerances import EXACT, TOLERANCES, Tolerance, lowest
@@ -142,16 +141,12 @@ def _answers(
     limits: Thresholds,
 ) -> list[Answer]:
     """The detections come from a real `Detector`, so a backend's own post-processing is under test too."""
-    detector, priors = Detector(backend, score=max(0.0, limits.score)), make_priors(backend.spec)
+    detector = Detector(backend, score=max(0.0, limits.score))
     found = detector.batch(frame.pixels if frame.bgr else frame.pixels[..., ::-1] for frame in frames)
-    answers = []
-    for detections, (_, placement), offsets, scores in zip(found, prepared, *outputs, strict=True):
-        boxes, whole = (
-            to_source(placed_boxes(offsets, priors, backend.spec, placement, margin), placement)
-            for margin in (0, nms_margin(backend.spec))
-        )
-        answers.append(Answer(detections, boxes, scores, None if backend.spec.clip_before_nms else whole))
-    return answers
+    return [
+        Answer.of(detections, offsets, scores, backend.spec, placement)
+        for detections, (_, placement), offsets, scores in zip(found, prepared, *outputs, strict=True)
+    ]
 
 
 def _tensor_stage(name: str, error: float, unit: str, limit: float, tolerance: Tolerance) -> Stage:

@@ -294,8 +294,9 @@ def test_a_result_that_differs_is_not_written(bring, source, out, tmp_path, monk
     mixing = after(lambda scores, boxes: (scores, boxes + (boxes - boxes.mean(0, keepdim=True))))
     with pytest.raises(ParityError, match="batch of 3"):
         bring(exported(tmp_path / "mixing.onnx", mixing))
-    normalise = rewriting._add_normalising
-    monkeypatch.setattr(rewriting, "_add_normalising", lambda graph, spec, _, name: normalise(graph, spec, True, name))
+    monkeypatch.setattr(
+        "multibox_export.onnx_import.importing.wrapped", lambda *given: rewriting.wrapped(*given[:4], True)
+    )
     with pytest.raises(ParityError, match="batch of 1"):
         bring(source)
     assert not out.exists()

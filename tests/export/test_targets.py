@@ -176,7 +176,7 @@ def test_tensorrt_builds_every_architecture_for_jetson(rtx, every_model):
 
 def test_a_norm_s_sum_of_squares_fits_fp16_on_a_jetson():
     graph = "g (float[1,512] x) => (float[1,1] y) { axes = Constant<value_ints = [1]>() y = ReduceL2(x, axes) }"
-    model = for_tensorrt_8(onnx.parser.parse_model('<ir_version: 8, opset_import: ["": 18]>' + graph))
+    model = for_tensorrt_8(onnx.parser.parse_model('<ir_version: 8, opset_import: ["": 18]>' + graph), Path("g"))
     squared = next(node.input[0] for node in model.graph.node if node.op_type == "ReduceL2")
     model.graph.output.add(name=squared)
     for level in 0, 2000:

@@ -10,7 +10,7 @@ from multibox import Detector
 from multibox.frames import HostFrame
 from multibox.preprocess import preprocess
 from multibox.spec import PriorLevel
-from multibox_export.targets.builder import Builder
+from multibox_export.graph_builder import Builder
 from multibox_export.targets.fitting import fitted
 from multibox_export.targets.triton import Triton
 from support.cases import KINDS, assert_same_detections, noise, random_outputs

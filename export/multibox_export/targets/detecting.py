@@ -10,13 +10,13 @@ import onnx
 from multibox import Detections, ParityError
 from multibox.arrays import Floats, Pixels
 from multibox.frames import HostFrame
-from multibox.postprocess import Thresholds, placed_boxes, postprocess, to_source
+from multibox.postprocess import Thresholds, postprocess
 from multibox.preprocess import Placement, preprocess
 from multibox.priors import make_priors
 from multibox.spec import INPUT_NAME, OUTPUT_NAMES
+from multibox_export.graph_builder import before_network
 from multibox_export.pairing import Answer, Pairing, Rules, pair_detections
 from multibox_export.parity import generated_images
-from multibox_export.targets.builder import before_network
 from multibox_export.targets.target import Target
 from multibox_export.tolerances import EXACT
 
@@ -57,6 +57,6 @@ class DetectingTarget(Target):
     def _pair(self, found: Detections, offsets: Floats, scores: Floats, placement: Placement) -> Pairing:
         spec, priors = self.spec, make_priors(self.spec)
         rules = Rules(Thresholds(spec.score_threshold, spec.iou_threshold), spec, EXACT)
-        boxes = to_source(placed_boxes(offsets, priors, spec, placement), placement)
         expected = postprocess(offsets, scores, priors, spec, placement, rules.thresholds)
-        return pair_detections(Answer(expected, boxes, scores), Answer(found, boxes, scores), rules)
+        answer = Answer.of(expected, offsets, scores, spec, placement)
+        return pair_detections(answer, answer._replace(found=found), rules)

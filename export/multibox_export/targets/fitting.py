@@ -9,7 +9,7 @@ import numpy as np
 
 from multibox import ModelSpec
 from multibox.preprocess import LETTERBOX_GREY
-from multibox_export.targets.builder import Value, integers
+from multibox_export.graph_builder import Value, integers
 
 WEIGHT_ONE = 2048  # OpenCV's weights have 11 bits
 

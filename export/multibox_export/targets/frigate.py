@@ -14,7 +14,7 @@ import yaml
 from multibox import Detections
 from multibox.arrays import Pixels
 from multibox.preprocess import LETTERBOX_GREY, place
-from multibox_export.targets.builder import Builder, integers
+from multibox_export.graph_builder import Builder, integers
 from multibox_export.targets.detecting import DetectingTarget
 from multibox_export.targets.fitting import Placed
 from multibox_export.targets.tail import detections, row_count

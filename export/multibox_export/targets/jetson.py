@@ -14,8 +14,8 @@ from multibox.postprocess import nms_margin, placed_boxes
 from multibox.preprocess import preprocess
 from multibox.priors import make_priors
 from multibox.spec import INPUT_NAME, OUTPUT_NAMES
+from multibox_export.graph_builder import Builder, integers
 from multibox_export.parity import generated_images
-from multibox_export.targets.builder import Builder, integers
 from multibox_export.targets.tail import decoded
 from multibox_export.targets.target import Target
 from multibox_export.targets.tensorrt_8 import for_tensorrt_8
@@ -64,7 +64,7 @@ class Jetson(Target):
                 "boxes": (boxes if nms_margin(spec) else boxes.op("Clip", 0, 1), np.float32, (1, spec.prior_count, 4)),
             }
         )
-        return for_tensorrt_8(model)
+        return for_tensorrt_8(model, self.out)
 
     def verify(self, network: onnx.ModelProto, built: onnx.ModelProto) -> str:
         spec, reference, session, errors = self.spec, self.session(network), self.session(built), []

@@ -7,7 +7,7 @@ import onnx
 
 from multibox import Detections
 from multibox.arrays import Pixels
-from multibox_export.targets.builder import Builder, integers
+from multibox_export.graph_builder import Builder, integers
 from multibox_export.targets.detecting import DetectingTarget
 from multibox_export.targets.fitting import fitted
 from multibox_export.targets.tail import detections

@@ -8,7 +8,7 @@ from multibox import ModelSpec
 from multibox.boxes import MAX_LOG_RATIO
 from multibox.postprocess import nms_margin
 from multibox.priors import make_priors
-from multibox_export.targets.builder import Value, integers
+from multibox_export.graph_builder import Value, integers
 from multibox_export.targets.fitting import Placed
 
 ABSENT = -1  # in place of a score that is out of the running

@@ -5,7 +5,6 @@ ONNX's own version converter has no way down for most of these operators.
 
 from collections.abc import Iterator
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from multibox import ModelError
-from multibox.extras import require
+from multibox_export.graph_cleaning import drop_unused_weights, folded
 
 OPSET, IR_VERSION = 13, 7
 # Of those in docs/operators.md of onnx-tensorrt 8.2-GA, the ones that a detector may have.
@@ -33,16 +32,16 @@ CONSTANTS = {"tensorrt_8/one": 1, "tensorrt_8/tiny": 2**-14}  # the least normal
 ONE, TINY = CONSTANTS
 
 
-def for_tensorrt_8(model: onnx.ModelProto) -> onnx.ModelProto:
+def for_tensorrt_8(model: onnx.ModelProto, origin: Path) -> onnx.ModelProto:
     """The caller must compare the result's outputs with the original's: later attributes are simply dropped."""
-    graph = _folded(model).graph
+    graph = folded(model, origin).graph
     graph.initializer.extend(numpy_helper.from_array(np.array(one, np.float32), key) for key, one in CONSTANTS.items())
     constants = {tensor.name: tensor for tensor in graph.initializer}
     nodes = [new for node in graph.node for new in _replacements(_in_old_form(node, constants))]
     if unknown := sorted({node.op_type for node in nodes} - OPERATORS):
         raise _refusal(", ".join(unknown))
-    used = [constants[name] for name in sorted({name for node in nodes for name in node.input} & constants.keys())]
-    graph = helper.make_graph(nodes, graph.name, graph.input, graph.output, used)
+    graph = helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer)
+    drop_unused_weights(graph)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
     try:
         onnx.checker.check_model(model)
@@ -56,18 +55,6 @@ def _refusal(what: str) -> ModelError:
         f"This network has {what}, which the TensorRT of JetPack 4.6 cannot read. Train it with another backbone, "
         "or run it on JetPack 6.1 or later with multibox itself."
     )
-
-
-def _folded(model: onnx.ModelProto) -> onnx.ModelProto:
-    """With arithmetic on shapes done, and idle casts and transposes gone. The basic level keeps to standard ONNX."""
-    runtime = require("onnxruntime", "cpu")
-    options = runtime.SessionOptions()
-    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-    options.log_severity_level = 4
-    with TemporaryDirectory() as folder:
-        options.optimized_model_filepath = str(Path(folder, "folded.onnx"))
-        runtime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
-        return onnx.load(options.optimized_model_filepath)
 
 
 def _in_old_form(node: onnx.NodeProto, constants: dict[str, onnx.TensorProto]) -> onnx.NodeProto:

@@ -14,7 +14,7 @@ import onnx
 from multibox import Detections, OptionError, OutputError
 from multibox.arrays import Pixels
 from multibox.model_files import KINDS
-from multibox_export.targets.builder import Builder, integers
+from multibox_export.graph_builder import Builder, integers
 from multibox_export.targets.detecting import DetectingTarget
 from multibox_export.targets.fitting import fitted
 from multibox_export.targets.tail import detections, row_count

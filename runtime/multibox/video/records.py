@@ -6,11 +6,11 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, TextIO
 
+from multibox.cells import as_text
 from multibox.outputs import StrPath, check_writable, set_aside, writing
 from multibox.video.results import Result
 
 CSV_COLUMNS = ("source", "frame", "timestamp", "received", "label", "score", "x1", "y1", "x2", "y2")
-FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 class RecordWriter(ABC):
@@ -61,10 +61,5 @@ class CsvWriter(RecordWriter):
         rows = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
         if first:
             rows.writerow(CSV_COLUMNS)
-        frame = _as_text(record["source"]), record["frame"], record["timestamp"], record.get("received")
-        rows.writerows((*frame, _as_text(one["label"]), one["score"], *one["box"]) for one in record["detections"])
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet runs a formula even in quotes, but not after an apostrophe."""
-    return f"'{cell}" if cell.lstrip().startswith(FORMULA_STARTS) else cell
+        frame = as_text(record["source"]), record["frame"], record["timestamp"], record.get("received")
+        rows.writerows((*frame, as_text(one["label"]), one["score"], *one["box"]) for one in record["detections"])

@@ -86,12 +86,12 @@ class Builder:
         self._graph.initializer.append(numpy_helper.from_array(array, name))
         return Value(self, name)
 
-    def network(self, images: Value) -> tuple[Value, Value]:
-        """RGB [B,H,W,3] to offsets [B,P,4] and scores [B,P,C]. Call it once."""
-        self._graph.node.append(helper.make_node("Identity", [images.name], [NETWORK_INPUT]))
+    def network(self, images: Value, outputs: tuple[str, str] = OUTPUT_NAMES) -> tuple[Value, Value]:
+        """For one of ours, RGB [B,H,W,3] to offsets [B,P,4] and scores [B,P,C]. Call it once."""
+        self._graph.node.append(helper.make_node("Identity", [images.name], [self._network.graph.input[0].name]))
         self._graph.node.extend(self._network.graph.node)
         self._graph.initializer.extend(self._network.graph.initializer)
-        offsets, scores = (Value(self, NETWORK + name) for name in OUTPUT_NAMES)
+        offsets, scores = (Value(self, NETWORK + name) for name in outputs)
         return offsets, scores
 
     def finish(self, outputs: Mapping[str, tuple[Value, type, Shape]]) -> onnx.ModelProto:
