@@ -11,6 +11,7 @@ from multibox.backends.tensorrt.engine_file import Engine, EngineFacts, sha256, 
 from multibox.backends.tensorrt.library import Library, installed_library, load_library
 from multibox.devices import Gpu, find_gpu, gpu_ordinal, has_gpu
 from multibox.extras import install_command, is_installed
+from multibox.interruption import deferring_stop
 from multibox.model_files import check_output_name, model_kind, parse_onnx, read_model_bytes
 from multibox.outputs import StrPath, check_writable
 from multibox_export.half_precision import to_half
@@ -40,7 +41,8 @@ def build_engine_file(
     source, builder = read_model_bytes(model), _choose_builder(arch, device)
     plan, facts = build_engine(_in_half(source, model) if precision else source, model, *builder, max_batch)
     facts = replace(facts, onnx_sha256=sha256(source))  # the file that the user has, for the check of staleness
-    write_engine(out, Engine(plan, facts))
+    with deferring_stop():
+        write_engine(out, Engine(plan, facts))
     return facts
 
 

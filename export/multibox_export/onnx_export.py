@@ -3,7 +3,7 @@
 import logging
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 import onnx
@@ -11,8 +11,9 @@ import torch
 
 from multibox import ParityError
 from multibox.extras import require
+from multibox.interruption import deferring_stop
 from multibox.model_files import check_output_name, tensorrt_form
-from multibox.outputs import StrPath, check_writable, replacing
+from multibox.outputs import StrPath, check_writable, together, write_atomically
 from multibox.spec import INPUT_NAME, OUTPUT_NAMES
 from multibox_export.lowering import Graph
 from multibox_export.parity import ParityReport, compare
@@ -37,9 +38,9 @@ def export_onnx(checkpoint: StrPath, out: StrPath) -> ParityReport:
 
 def write_graphs(files: Mapping[Path, Graph]) -> None:
     """The model, and perhaps its form for TensorRT. Neither replaces an earlier file until both are written."""
-    with ExitStack() as stack:
-        for path, graph in files.items():
-            stack.enter_context(replacing(path)).write_bytes(graph.content)
+    with deferring_stop(), together():
+        for path, graph in reversed(list(files.items())):
+            write_atomically(path, graph.content)
     if (other := tensorrt_form(next(iter(files)))) not in files and other.exists():
         log.warning("%s is left from an earlier export, and is not this model. Delete it, or rename it.", other)
 

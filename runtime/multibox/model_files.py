@@ -23,6 +23,9 @@ DESCRIPTIONS: dict[Kind, str] = {
     "onnx": "an ONNX file (.onnx)",
     "engine": "a TensorRT engine (.engine)",
 }
+MAX_FILE = 2**31  # bytes of an ONNX file, which is protobuf's limit, or of an engine
+# Their attributes name a path: a compiled model, and a locale.
+FILE_OPERATORS = {"EPContext", "StringNormalizer"}
 TENSORRT_SUFFIX = ".tensorrt"
 # Names that stand for a checkpoint, with torchvision's own for each.
 PRETRAINED = {"torchvision:ssd300": "ssd300_vgg16", "torchvision:ssdlite320": "ssdlite320_mobilenet_v3_large"}
@@ -62,8 +65,10 @@ def check_output_name(path: Path, kind: Kind) -> None:
         raise OutputError(f"Cannot write {path}: its name must be that of {DESCRIPTIONS[kind]}.")
 
 
-def read_model_bytes(path: Path) -> bytes:
+def read_model_bytes(path: Path, limit: int = MAX_FILE) -> bytes:
     try:
+        if (size := path.stat().st_size) > limit:
+            raise ModelError(f"{path} has {size:,} bytes, and the limit is {limit:,}. Check that it is the right file.")
         return path.read_bytes()
     except OSError as error:
         raise ModelError(f"Cannot read {path}: {error.strerror}.") from error
@@ -76,11 +81,11 @@ def damaged(path: Path, kind: Kind, reason: object) -> ModelError:
 def parse_onnx(content: bytes, origin: Path) -> tuple["ModelProto", ModelSpec]:
     import onnx
 
+    spec = onnx_spec(content, origin)
     try:
-        model = onnx.load_model_from_string(content)
+        return onnx.load_model_from_string(content), spec
     except Exception as error:  # protobuf's own, whose class depends on its implementation
         raise damaged(origin, "onnx", error) from error
-    return model, onnx_spec(content, origin)
 
 
 def onnx_spec(content: bytes, origin: Path) -> ModelSpec:
@@ -89,11 +94,15 @@ def onnx_spec(content: bytes, origin: Path) -> ModelSpec:
         outline = read_outline(content)
     except ValueError as error:
         raise damaged(origin, "onnx", error) from error
-    if not outline.has_nodes:
+    if not outline.operators:
         raise damaged(origin, "onnx", "it has no graph")
     spec = ModelSpec.from_metadata(outline.metadata, origin)
     if outline.has_external_data:
         raise ModelError(f"{origin} keeps its weights in another file. Export it again with export-ssd.")
+    if named := outline.operators & FILE_OPERATORS:
+        raise ModelError(
+            f"{origin} has a {min(named)} node, which can read other files. Export it again with export-ssd."
+        )
     spec.check_tensors({tensor.name: tensor.shape[1:] for tensor in outline.tensors}, origin)
     if [tensor.element_type for tensor in outline.tensors] != [UINT8, FLOAT, FLOAT]:
         raise ModelError(f"{origin} must take uint8 and give float32. If you convert it, keep those types.")

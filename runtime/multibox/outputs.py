@@ -1,11 +1,14 @@
 """Writing files so that a reader sees the old one or the new one, never a part."""
 
+import hashlib
 import logging
 import os
 import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import lru_cache
 from itertools import count
 from pathlib import Path
 
@@ -14,22 +17,69 @@ from multibox.errors import OutputError
 log = logging.getLogger("multibox")
 
 StrPath = str | os.PathLike[str]
-DRAFT_BYTES = 6  # of a draft's random name
+Renames = list[tuple[Path, Path]]  # each draft, and the path that it becomes
+STARTED = time.time()
+
+_group: ContextVar[Renames | None] = ContextVar("group", default=None)
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a draft path that becomes `path` if the block succeeds, and is removed if not."""
-    draft = path.parent / f".{secrets.token_hex(DRAFT_BYTES)}.part{path.suffix}"
+    """Yield a draft path that becomes `path` if the block succeeds, and is removed if not.
+
+    The draft of a killed process goes when a later one writes `path`.
+    """
+    mark = "." + hashlib.sha256(os.fsencode(path.name)).hexdigest()[:8]
+    with _renaming() as renames, writing(path):
+        for abandoned in _idle_drafts(path.absolute().parent):
+            if abandoned.name.startswith(mark):
+                _discard(abandoned)
+        renames.append((draft := path.parent / f"{mark}{secrets.token_hex(4)}.part{path.suffix}", path))
+        yield draft
+        with draft.open("r+b") as written:
+            os.fsync(written.fileno())
+
+
+@contextmanager
+def together() -> Iterator[None]:
+    """No file written in this block replaces an earlier one until all are whole. They then do, in the order written."""
+    with _renaming() as renames:
+        token = _group.set(renames)
+        try:
+            yield
+        finally:
+            _group.reset(token)
+
+
+@contextmanager
+def _renaming() -> Iterator[Renames]:
+    if (outer := _group.get()) is not None:
+        yield outer
+        return
+    renames: Renames = []
     try:
-        with writing(path):
-            yield draft
-            with draft.open("r+b") as written:
-                os.fsync(written.fileno())
-            draft.replace(path)
+        yield renames
+        for draft, path in renames:
+            with writing(path):
+                draft.replace(path)
     finally:
-        with suppress(OSError):
-            draft.unlink()
+        for draft, _ in renames:
+            _discard(draft)
+
+
+@lru_cache
+def _idle_drafts(folder: Path) -> list[Path]:
+    """Those untouched since this process began. A folder is listed once, as it may get a picture for every frame."""
+    idle = []
+    for draft in folder.glob(f".{'[0-9a-f]' * 16}.part*"):
+        with suppress(OSError):  # its writer has just finished
+            idle += [draft] * (draft.stat().st_mtime < STARTED)
+    return idle
+
+
+def _discard(draft: Path) -> None:
+    with suppress(OSError):
+        draft.unlink()
 
 
 @contextmanager
@@ -58,12 +108,6 @@ def file_identity(path: StrPath) -> tuple[int, int] | str:
     except OSError:
         return os.path.realpath(path)
     return found.st_dev, found.st_ino
-
-
-def remove_drafts(path: Path) -> None:
-    """Remove what killed writers of this kind of file left beside `path`. None may be at work."""
-    for draft in path.parent.glob(f".{'[0-9a-f]' * 2 * DRAFT_BYTES}.part{path.suffix}"):
-        draft.unlink()
 
 
 def write_atomically(path: Path, content: bytes) -> None:

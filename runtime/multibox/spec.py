@@ -22,10 +22,14 @@ MAX_CANDIDATES = 1024  # top_k and max_detections: what one CUDA block holds in 
 MAX_CLASSES = 10_000
 MAX_PRIORS = 2**23  # above ssd512's at the largest input
 MAX_SCORES = 2**27  # priors times classes
+MAX_LABEL = 1000  # characters
+MAX_TEXT = 2**24  # bytes of stored JSON
+MAX_LEVELS, MAX_SIZES = 64, 1024  # maps with priors, and priors in one cell
 
 Precision = Literal["fp32", "fp16", "bf16", "int8", "int8-tensorrt"]
 Side = Annotated[int, Meta(ge=1, le=MAX_SIDE)]
 Positive = Annotated[float, Meta(gt=0)]
+Extent = Annotated[float, Meta(gt=0, le=2**20)]  # so that boxes stay finite in float32
 Share = Annotated[float, Meta(ge=0, le=1)]
 Cap = Annotated[int, Meta(ge=1, le=MAX_CANDIDATES)]
 Stored = TypeVar("Stored", bound=msgspec.Struct)
@@ -36,8 +40,8 @@ class PriorLevel(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     rows: Side
     columns: Side
-    step: tuple[Positive, Positive]
-    sizes: Annotated[tuple[tuple[Positive, Positive], ...], Meta(min_length=1)]
+    step: tuple[Extent, Extent]
+    sizes: Annotated[tuple[tuple[Extent, Extent], ...], Meta(min_length=1, max_length=MAX_SIZES)]
 
 
 class ModelSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -56,8 +60,8 @@ class ModelSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     resize: Literal["stretch", "letterbox"] = "stretch"
     mean: tuple[float, float, float]
     std: tuple[Positive, Positive, Positive]
-    priors: tuple[PriorLevel, ...]
-    variances: tuple[Positive, Positive] = (0.1, 0.2)
+    priors: Annotated[tuple[PriorLevel, ...], Meta(max_length=MAX_LEVELS)]
+    variances: tuple[Extent, Extent] = (0.1, 0.2)
     score_threshold: Share
     iou_threshold: Share
     top_k: Cap
@@ -70,7 +74,11 @@ class ModelSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     def __post_init__(self) -> None:
         if bool(self.priors) == bool(self.corner_count):
             raise ValueError("it must have either priors or a corner_count")
-        for name, count, limit in ("classes", len(self.labels), MAX_CLASSES), ("priors", self.prior_count, MAX_PRIORS):
+        for name, count, limit in (
+            ("classes", len(self.labels), MAX_CLASSES),
+            ("priors", self.prior_count, MAX_PRIORS),
+            ("characters in a name", max(map(len, (self.architecture, self.backbone, *self.labels))), MAX_LABEL),
+        ):
             if count > limit:
                 raise ValueError(f"it has {count:,} {name}, and the limit is {limit:,}")
         if self.prior_count * len(self.labels) > MAX_SCORES:
@@ -129,6 +137,8 @@ class _Versioned(msgspec.Struct):
 
 def decode_versioned(text: str | bytes, kind: type[Stored], origin: Path) -> Stored:
     """Parse and validate stored JSON. The version is read first: a newer file's fields mean nothing here."""
+    if len(text) > MAX_TEXT:
+        raise ModelError(f"The spec in {origin} is longer than the limit, {MAX_TEXT:,} bytes. Write the model again.")
     try:
         version = msgspec.json.decode(text, type=_Versioned).format_version
         if version > NEWEST_VERSION:
@@ -137,5 +147,5 @@ def decode_versioned(text: str | bytes, kind: type[Stored], origin: Path) -> Sto
                 "Upgrade multibox."
             )
         return msgspec.json.decode(text, type=kind)
-    except (msgspec.DecodeError, UnicodeError) as error:
-        raise ModelError(f"The spec in {origin} is damaged ({error}). Write the model again.") from error
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise ModelError(f"The spec in {origin} is damaged ({error!s:.300}). Write the model again.") from error

@@ -12,7 +12,8 @@ def test_the_outline_is_what_onnx_reads(fast):
     model, outline = onnx.load(fast.onnx), read_outline(fast.onnx.read_bytes())
     types = {value.name: value.type.tensor_type for value in (*model.graph.input, *model.graph.output)}
     tensors = [(name, one.elem_type, tuple(axis.dim_value for axis in one.shape.dim)) for name, one in types.items()]
-    assert outline == ({entry.key: entry.value for entry in model.metadata_props}, tensors, True, False)
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    assert outline == (metadata, tensors, {node.op_type for node in model.graph.node}, False)
 
 
 def test_a_file_cut_anywhere_is_refused(tmp_path):

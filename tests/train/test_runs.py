@@ -134,7 +134,6 @@ def test_resuming_at_any_point_gives_the_same_run(few, fast, tmp_path, monkeypat
     with pytest.raises(KeyboardInterrupt):
         train(few, folder.path, resume=True, device="cpu", report=stop_after(1))
     folder.last.unlink()  # as if killed between the last state and its checkpoint
-    (folder.path / ".0123456789ab.part.state").touch()
     train(few, folder.path, resume=True, device="cpu")
     assert outcome(folder.path) == outcome(tmp_path / "a")
     assert visible(folder.path) == FILES

@@ -10,8 +10,9 @@ import torch
 
 from multibox import OptionError, OutputError
 from multibox.devices import thread_count
+from multibox.interruption import deferring_stop
 from multibox.model_files import check_output_name, tensorrt_form
-from multibox.outputs import StrPath, check_writable, file_identity
+from multibox.outputs import StrPath, check_writable, file_identity, together
 from multibox_export.onnx_export import write_graphs
 from multibox_tools.optimization_report import Row, report_paths, write_report
 from multibox_tools.optimization_search import Search
@@ -78,7 +79,9 @@ def optimize(
         files.append(out.with_suffix(f".{chosen.graph.spec.width}x{chosen.graph.spec.height}.safetensors"))
         if file_identity(files[-1]) == file_identity(checkpoint):
             raise OutputError(f"Writing {files[-1]} would replace the input. Choose another --out.")
-        save_checkpoint(chosen.network, files[-1])
-    write_graphs(graphs)
-    write_report(out, rows, rows[best], max_ap_drop)
+    with deferring_stop(), together():
+        write_report(out, rows, rows[best], max_ap_drop)
+        if chosen.network is not network:
+            save_checkpoint(chosen.network, files[-1])
+        write_graphs(graphs)
     return Outcome(rows, rows[best], [*files, *report_paths(out)], search.out_of_time)

@@ -14,8 +14,9 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from multibox.errors import ModelError, OutputError
-from multibox.outputs import check_writable, remove_drafts, write_atomically
-from multibox.spec import ModelSpec, decode_versioned
+from multibox.outputs import check_writable, write_atomically, writing
+from multibox.spec import METADATA_KEY, ModelSpec, decode_versioned
+from multibox_train.checkpoints import checked_architecture
 from multibox_train.data.own_files import RUN_FILES
 from multibox_train.journal import Journal, Row
 from multibox_train.settings import RESTART_ADVICE, Settings
@@ -59,16 +60,14 @@ class RunFolder:
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        """Keep a second run out, and clear the drafts that a killed one left."""
+        """Keep a second run out."""
         check_writable(self.state)
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.path / ".lock").acquire(blocking=False)
-        except Timeout as error:
-            raise OutputError(f"Another run is using {self.path}. Stop it, or choose another --out.") from error
+        with writing(self.state):
+            try:
+                lock = FileLock(self.path / ".lock").acquire(blocking=False)
+            except Timeout as error:
+                raise OutputError(f"Another run is using {self.path}. Stop it, or choose another --out.") from error
         with lock:
-            for kind in (self.state, self.last):
-                remove_drafts(kind)
             yield
 
     def write_state(self, state: RunState) -> None:
@@ -80,8 +79,11 @@ class RunFolder:
             write_atomically(self.settings, msgspec.json.format(msgspec.json.encode(state.settings)) + b"\n")
 
     def read_state(self) -> RunState:
-        notes = self._read_notes()
-        return RunState(*notes, safetensors.torch.load(self.state.read_bytes()))  # not mapped, as it will be replaced
+        settings, spec, journal = self._read_notes()
+        checked_architecture(spec, self.state)
+        with self._explaining_damage():
+            tensors = safetensors.torch.load(self.state.read_bytes())  # not mapped, as it will be replaced
+        return RunState(settings, spec, journal, tensors)
 
     def write_history(self, rows: list[Row]) -> None:
         text = io.StringIO()
@@ -91,11 +93,16 @@ class RunFolder:
         write_atomically(self.history, text.getvalue().encode())
 
     def _read_notes(self) -> tuple[Settings, ModelSpec, Journal]:
-        try:
+        with self._explaining_damage():
             with safetensors.safe_open(self.state, "pt") as stored:
                 metadata = stored.metadata() or {}
+            spec = decode_versioned(metadata[METADATA_KEY], ModelSpec, self.state)  # the journal has no version
             settings = decode_versioned(metadata[SETTINGS_KEY], Settings, self.state)
-            journal = msgspec.json.decode(metadata[JOURNAL_KEY], type=Journal)
-        except (SafetensorError, OSError, KeyError, msgspec.DecodeError) as error:
+            return settings, spec, msgspec.json.decode(metadata[JOURNAL_KEY], type=Journal)
+
+    @contextmanager
+    def _explaining_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except (SafetensorError, OSError, KeyError, RecursionError, msgspec.DecodeError) as error:
             raise ModelError(f"{self.state} is damaged ({error}). {RESTART_ADVICE}") from error
-        return settings, ModelSpec.from_metadata(metadata, self.state), journal

@@ -7,6 +7,7 @@ from time import perf_counter
 
 from msgspec.structs import replace
 
+from multibox.interruption import deferring_stop
 from multibox_train.checkpoints import load_checkpoint, save_checkpoint
 from multibox_train.data import Split
 from multibox_train.evaluation import evaluate
@@ -66,6 +67,7 @@ class Supervisor:
             self._schedule.paused(validated=validating)
         return self._status()
 
+    @deferring_stop()
     def save(self) -> None:
         start = perf_counter()
         self._folder.write_state(RunState(self._settings, self._spec, self._journal, self._learner.tensors))
@@ -73,6 +75,7 @@ class Supervisor:
         self._write_results()
         self._saved_at = perf_counter()
 
+    @deferring_stop()
     def finish(self) -> None:
         if self._settings.seconds is not None and self._journal.steps < FEW_STEPS:
             log.warning("--time left room for only %d step(s). Allow more seconds.", self._journal.steps)

@@ -28,6 +28,8 @@ def open_session(content: bytes, path: Path, gpu: Gpu | None, threads: int | Non
     options.add_session_config_entry("session.force_spinning_stop", "1")
     # Without VNNI, x86 sums 8-bit products in 16 bits, and saturates. The kernels that avoid it are slower.
     options.add_session_config_entry("session.x64quantprecision", "0" if cpu_has_vnni() else "1")
+    # It would otherwise guess from four bytes, and could read a file as something other than what we checked.
+    options.add_session_config_entry("session.load_model_format", "ONNX")
     options.log_severity_level = 4  # failures are raised, and need not be printed too
     providers: list[Any] = ["CPUExecutionProvider"]
     if gpu:
@@ -59,6 +61,7 @@ class OnnxRuntimeBackend:
         self.threads = None if gpu else thread_count(threads)
         self._session = open_session(content, path, gpu, threads)
         self._file = content, path
+        self._output_shapes = [self.spec.tensor_shapes[name] for name in OUTPUT_NAMES]
         self._twin: OnnxRuntimeBackend | None = None
 
     def single_threaded(self) -> "OnnxRuntimeBackend":
@@ -75,6 +78,10 @@ class OnnxRuntimeBackend:
             offsets, scores = session.run(OUTPUT_NAMES, {INPUT_NAME: images})
         except Exception as error:
             raise DeviceError(f"ONNX Runtime failed on {self.device}: {error}") from error
+        if (offsets.shape, scores.shape) != tuple((len(images), *shape) for shape in self._output_shapes):
+            raise damaged(
+                self._file[1], "onnx", f"it gives {offsets.shape} and {scores.shape}, unlike what it declares"
+            )
         return offsets, scores
 
     def close(self) -> None:

@@ -53,8 +53,11 @@ def compile_network(content: bytes, path: Path, spec: ModelSpec, threads: int, s
         model = core().read_model(content)
         model.reshape([1, *spec.tensor_shapes[INPUT_NAME]])
         quantise_before_transposing(model, import_openvino().opset13)
-    except RuntimeError as error:
+        shapes = {name: tuple(model.output(name).shape) for name in OUTPUT_NAMES}
+    except (RuntimeError, UnicodeError) as error:  # the latter where its message quotes a damaged name
         raise damaged(path, "onnx", _reason(error)) from error
+    if shapes != {name: (1, *spec.tensor_shapes[name]) for name in OUTPUT_NAMES}:
+        raise damaged(path, "onnx", f"it gives {shapes}, unlike what it declares")
     try:
         settings = {
             # Left alone, OpenVINO drops any model to bfloat16 or float16 where the CPU has them.
@@ -68,7 +71,7 @@ def compile_network(content: bytes, path: Path, spec: ModelSpec, threads: int, s
         raise DeviceError(f"OpenVINO cannot start {path}: {_reason(error)}. Try the onnxruntime backend.") from error
 
 
-def _reason(error: RuntimeError) -> str:
+def _reason(error: Exception) -> str:
     """OpenVINO's message, without the lines that trace its own source."""
     lines = (line.strip() for line in str(error).splitlines() if not line.startswith(("Exception from", "Check '")))
     return " ".join(filter(None, lines)).rstrip(".")

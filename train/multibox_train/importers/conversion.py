@@ -31,6 +31,8 @@ def convert(path: Path, labels: StrPath | None, size: tuple[int, int] | None = N
     source, tensors = _recognise(read_tensors(path), path)
     count = _class_count(source, tensors, path)
     usual, names = _fit(source, tensors, count, path)
+    if sum(tensor.numel() for tensor in tensors.values()) > path.stat().st_size:  # views can repeat one number
+        raise _altered(source, path, "its tensors have more numbers than the file has bytes")
     if size is None and source.any_size:
         raise OptionError(
             f"{path} is {source.name}, which does not record its input size. Give --size: 300, unless it was trained "

@@ -7,6 +7,7 @@ from pathlib import Path
 from multibox.errors import DataError, OptionError
 from multibox.extras import require
 from multibox.outputs import StrPath
+from multibox.spec import MAX_LABEL
 from multibox_train.data.text import read_lines
 
 BACKGROUND_NAMES = ("background", "bg", "???")
@@ -39,6 +40,8 @@ def read_labels(source: StrPath | None, count: int, model: Path) -> tuple[str, .
             "background). Give the labels that it was trained with: one on each line, in order, after an optional "
             "BACKGROUND."
         )
+    if (longest := max(map(len, names))) > MAX_LABEL:
+        raise DataError(f"{source} has a name of {longest:,} characters, and the limit is {MAX_LABEL:,}. Shorten it.")
     labels = tuple(f"unused {place}" if name.lower() in PLACEHOLDERS else name for place, name in enumerate(names, 1))
     if repeated := [name for name, times in Counter(labels).items() if times > 1]:
         raise DataError(f"{source} names {repeated[0]!r} more than once. Give each class a name of its own.")

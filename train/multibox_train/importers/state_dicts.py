@@ -4,6 +4,7 @@ import argparse
 import pickle
 import re
 import warnings
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path, PosixPath, PurePosixPath, PureWindowsPath, WindowsPath
 from typing import Any
@@ -16,6 +17,8 @@ from torch import Tensor
 from multibox.errors import ModelError
 
 MAX_DEPTH = 4  # of dictionaries within dictionaries
+MAX_KEY = 1000  # characters
+MAX_UNPACKING = 4  # times a file's size. torch.save does not compress, and trained weights hardly could be
 SAVE_LINE = 'torch.save(model.state_dict(), "weights.pth")'
 
 
@@ -39,10 +42,25 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
             warnings.simplefilter("ignore")  # about old pickle protocols and storage classes
             if path.suffix.lower() == ".safetensors":
                 return safetensors.torch.load_file(path)
+            _check_unpacked_size(path)
             stored = torch.load(path, map_location="cpu", weights_only=True)
+            return dict(_tensors(stored, (), set()))
+    except ModelError:
+        raise
     except Exception as error:  # an unpickler raises whatever the bytes lead it to
         raise _refusal(path, error) from error
-    return dict(_tensors(stored, (), set()))
+
+
+def _check_unpacked_size(path: Path) -> None:
+    with path.open("rb") as file:
+        if file.read(4) != b"PK\x03\x04":  # how torch tells an archive from its older format
+            return
+        unpacked = sum(entry.file_size for entry in zipfile.ZipFile(file).infolist())
+    if unpacked > MAX_UNPACKING * path.stat().st_size:
+        raise ModelError(
+            f"{path} would unpack to {unpacked:,} bytes, over {MAX_UNPACKING} times its size. "
+            "Import the file as torch.save wrote it."
+        )
 
 
 def _tensors(stored: Any, keys: tuple[str, ...], seen: set[int]) -> Iterator[tuple[str, Tensor]]:
@@ -51,7 +69,7 @@ def _tensors(stored: Any, keys: tuple[str, ...], seen: set[int]) -> Iterator[tup
     elif isinstance(stored, dict) and len(keys) < MAX_DEPTH and id(stored) not in seen:
         seen.add(id(stored))
         for key, value in stored.items():
-            if isinstance(key, str):
+            if isinstance(key, str) and len(key) <= MAX_KEY:
                 yield from _tensors(value, (*keys, key), seen)
 
 

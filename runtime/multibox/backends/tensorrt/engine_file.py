@@ -3,16 +3,17 @@
 import hashlib
 import platform
 import sys
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
 from multibox.backends.tensorrt.library import LibraryName
 from multibox.errors import ModelError
 from multibox.model_files import read_model_bytes
-from multibox.outputs import replacing
-from multibox.spec import FORMAT_VERSION, METADATA_KEY, ModelSpec, Precision, decode_versioned
+from multibox.outputs import together, write_atomically
+from multibox.spec import FORMAT_VERSION, MAX_TEXT, METADATA_KEY, ModelSpec, Precision, decode_versioned
 
 MAX_BATCH = 1024
 
@@ -28,12 +29,15 @@ class Target(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class EngineFacts(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """`earlier` describes the plan that this one replaces. It is stored only while that may still be in place."""
+
     format_version: int = FORMAT_VERSION
     engine_sha256: str
     onnx_sha256: str
     target: Target
     max_batch: Annotated[int, msgspec.Meta(ge=1, le=MAX_BATCH)]
     spec: ModelSpec
+    earlier: "EngineFacts | None" = None
 
 
 class Engine(NamedTuple):
@@ -59,11 +63,14 @@ def rebuild_hint(path: Path, precision: Precision = "fp32") -> str:
 
 
 def write_engine(path: Path, engine: Engine) -> None:
-    spec = msgspec.Raw(engine.facts.spec.to_metadata()[METADATA_KEY])  # the form that earlier releases read
-    facts = msgspec.json.encode(msgspec.structs.asdict(engine.facts) | {"spec": spec})
-    with replacing(facts_path(path)) as facts_draft, replacing(path) as plan_draft:
-        facts_draft.write_bytes(msgspec.json.format(facts) + b"\n")
-        plan_draft.write_bytes(engine.plan)
+    """Two files cannot change at once, so while the plan does, the facts describe both the earlier one and the new."""
+    facts = both = _stored(engine.facts)
+    with suppress(ModelError):
+        both = facts | {"earlier": _stored(read_engine(path).facts)}
+    with together():
+        write_atomically(facts_path(path), _as_json(both))
+        write_atomically(path, engine.plan)
+        write_atomically(facts_path(path), _as_json(facts))
 
 
 def read_engine(path: Path) -> Engine:
@@ -71,8 +78,19 @@ def read_engine(path: Path) -> Engine:
     plan, beside = read_model_bytes(path), facts_path(path)
     if not beside.is_file():
         raise ModelError(f"{path} needs {beside.name} beside it, which holds its spec. Copy both. {rebuild_hint(path)}")
-    facts = decode_versioned(read_model_bytes(beside), EngineFacts, beside)
-    if sha256(plan) != facts.engine_sha256:
-        hint = rebuild_hint(path, facts.spec.precision)
-        raise ModelError(f"{path} is truncated, or not the engine that {beside.name} describes. {hint}")
-    return Engine(plan, facts)
+    stored, digest = decode_versioned(read_model_bytes(beside, MAX_TEXT), EngineFacts, beside), sha256(plan)
+    for facts in (stored, stored.earlier):
+        if facts and facts.engine_sha256 == digest:
+            return Engine(plan, msgspec.structs.replace(facts, earlier=None))
+    hint = rebuild_hint(path, stored.spec.precision)
+    raise ModelError(f"{path} is truncated, or not the engine that {beside.name} describes. {hint}")
+
+
+def _stored(facts: EngineFacts) -> dict[str, Any]:
+    """The form that earlier releases read."""
+    fields = {name: value for name, value in msgspec.structs.asdict(facts).items() if name != "earlier"}
+    return fields | {"spec": msgspec.Raw(facts.spec.to_metadata()[METADATA_KEY])}
+
+
+def _as_json(facts: dict[str, Any]) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(facts)) + b"\n"
