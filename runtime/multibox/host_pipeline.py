@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from multibox.arrays import Floats
-from multibox.backends.protocol import Backend
+from multibox.backends.protocol import Backend, Divisible
 from multibox.detections import Detections
 from multibox.errors import ImageError
 from multibox.frames import Frame, HostFrame
@@ -17,6 +17,7 @@ from multibox.preprocess import Prepared, preprocess
 from multibox.priors import make_priors
 
 MAX_BATCH = 16  # bounds the network's memory, however many frames a call brings
+CPU_BATCH = 4  # or one a thread. More gain little there, and ONNX Runtime would keep their memory for good
 Item = TypeVar("Item")
 
 
@@ -33,17 +34,19 @@ class HostPipeline:
         self._backend = backend
         self._spec = backend.spec
         self._priors = make_priors(backend.spec)
+        threads = backend.threads if isinstance(backend, Divisible) else None
+        self._batch = min(max(threads, CPU_BATCH), MAX_BATCH) if threads else MAX_BATCH
 
     def detect(self, frames: Iterable[Frame], thresholds: Thresholds) -> list[Detections]:
         found = []
         # Each frame is resized as it arrives: a generator may reuse its buffer.
-        for batch in batched(map(self._prepare, frames), MAX_BATCH):
+        for batch in batched(map(self._prepare, frames), self._batch):
             found += self._finish(*self._infer(batch), batch, thresholds)
         return found
 
     def time_stages(self, frames: Sequence[Frame], thresholds: Thresholds) -> dict[str, float]:
         seconds = np.zeros(3)
-        for chunk in batched(frames, MAX_BATCH):
+        for chunk in batched(frames, self._batch):
             start = perf_counter()
             batch = [self._prepare(frame) for frame in chunk]
             prepared = perf_counter()

@@ -5,7 +5,7 @@ import numpy as np
 
 from multibox.arrays import Floats, Indices
 
-FIRST_PREFIX = 1024
+BLOCK_BEYOND_LIMIT = 256
 
 
 def nms_by_class(boxes: Floats, classes: Indices, iou_threshold: float, limit: int) -> Indices:
@@ -13,13 +13,15 @@ def nms_by_class(boxes: Floats, classes: Indices, iou_threshold: float, limit: i
 
     A box is dropped when its IoU with a better, surviving box of its class is above the threshold.
     """
-    # A box's fate depends only on better boxes, so a prefix that yields `limit` survivors settles the answer.
-    prefix = FIRST_PREFIX
-    while True:
-        kept = _survivors(boxes[:prefix], classes[:prefix], iou_threshold)
-        if len(kept) >= limit or prefix >= len(boxes):
-            return kept[:limit]
-        prefix *= 2
+    # A box's fate depends only on better survivors. OpenCV compares it with them all, so blocks keep them near `limit`.
+    block = limit + BLOCK_BEYOND_LIMIT
+    kept = _survivors(boxes[:block], classes[:block], iou_threshold)
+    for start in range(block, len(boxes), block):
+        if len(kept) >= limit:
+            break
+        rows = np.concatenate((kept, np.arange(start, min(start + block, len(boxes)))))
+        kept = rows[_survivors(boxes[rows], classes[rows], iou_threshold)]
+    return kept[:limit]
 
 
 def _survivors(boxes: Floats, classes: Indices, iou_threshold: float) -> Indices:

@@ -1,5 +1,6 @@
 """From the network's outputs to detections. The CUDA kernels are tested against this file."""
 
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ from multibox.preprocess import Placement
 from multibox.spec import ModelSpec
 
 FAR_MARGIN = 2**20  # input pixels: beyond any real box, and near enough that areas stay finite
+FIRST_CANDIDATES, CANDIDATE_GROWTH = 2048, 8
+SAMPLED_PRIORS = 13  # one in so many: a prime, so as not to fall in step with a grid
 
 
 class Thresholds(NamedTuple):
@@ -30,11 +33,15 @@ def postprocess(
     offsets: Floats, scores: Floats, priors: Floats, spec: ModelSpec, placement: Placement, thresholds: Thresholds
 ) -> Detections:
     """One image's offsets [P,4] and scores [P,C], with its priors [P,4], to boxes in the source's pixels."""
-    chosen = select_candidates(scores, thresholds.score, spec.top_k, thresholds.classes)
-    prior_ids, classes = np.divmod(chosen, scores.shape[1])
     margin = nms_margin(spec)
-    boxes = placed_boxes(offsets.take(prior_ids, axis=0), priors.take(prior_ids, axis=0), spec, placement, margin)
-    kept = nms_by_class(boxes, classes, thresholds.iou, spec.max_detections)
+    # A candidate's fate depends only on better ones, so the best few settle the answer if enough of them survive.
+    for candidates in _best_first(scores, thresholds, spec.top_k):
+        chosen = _ranked(scores, candidates, spec.top_k)
+        prior_ids, classes = np.divmod(chosen, scores.shape[1])
+        boxes = placed_boxes(offsets.take(prior_ids, axis=0), priors.take(prior_ids, axis=0), spec, placement, margin)
+        kept = nms_by_class(boxes, classes, thresholds.iou, spec.max_detections)
+        if len(kept) == spec.max_detections:
+            break
     xyxy = to_source(_clipped(boxes[kept], placement, 0) if margin else boxes[kept], placement)
     return Detections(xyxy, scores.take(chosen[kept]), classes[kept], spec.labels)
 
@@ -77,14 +84,30 @@ def _per_corner(x: int, y: int) -> Floats:
     return np.array((x, y, x, y), np.float32)
 
 
-def select_candidates(scores: Floats, threshold: float, top_k: int, classes: Mask | None = None) -> Indices:
-    """Flat indices into [P,C] scores: each class's best `top_k` above the threshold, best first.
+def _best_first(scores: Floats, thresholds: Thresholds, top_k: int) -> Iterator[Mask]:
+    """[P,C] masks of ever more of the best scores that pass. The last has them all."""
+    passing = scores > thresholds.score
+    if thresholds.classes is not None:
+        passing &= thresholds.classes
+    most, wanted = min(int(np.count_nonzero(passing)), top_k * scores.shape[1]), FIRST_CANDIDATES
+    while wanted * CANDIDATE_GROWTH < most:
+        yield passing & (scores >= _rough_cut(scores, passing, wanted))
+        wanted *= CANDIDATE_GROWTH
+    yield passing
+
+
+def _rough_cut(scores: Floats, passing: Mask, count: int) -> float:
+    """A score that about `count` of the passing ones reach. A poor guess costs time, but changes no result."""
+    sample = np.sort(scores[::SAMPLED_PRIORS][passing[::SAMPLED_PRIORS]])
+    return float(sample[-(count // SAMPLED_PRIORS) :].min(initial=np.inf))
+
+
+def _ranked(scores: Floats, candidates: Mask, top_k: int) -> Indices:
+    """Flat indices into [P,C] scores: each class's best `top_k` candidates, best first.
 
     Ties go to the lower prior, then to the lower class.
     """
-    chosen = (scores > threshold).ravel().nonzero()[0]
-    if classes is not None:
-        chosen = chosen[classes[chosen % len(classes)]]
+    chosen = candidates.ravel().nonzero()[0]
     if len(chosen) > top_k:
         chosen = chosen[_within_top_k(scores.take(chosen), chosen % scores.shape[1], top_k)]
     return chosen[(-scores.take(chosen)).argsort(kind="stable")]

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 import torch
@@ -6,6 +8,8 @@ from torchvision.models.detection._utils import BoxCoder
 
 from multibox import Detector, boxes
 from multibox.nms import nms_by_class
+from multibox.postprocess import SAMPLED_PRIORS, Thresholds, postprocess
+from multibox.preprocess import place
 from multibox.priors import make_priors
 from multibox.spec import PriorLevel
 from support.cases import KINDS, assert_same_detections, noise, random_outputs
@@ -40,6 +44,55 @@ def test_postprocessing_equals_torchvision(kind, seed):
     spec, offsets, scores = random_outputs(kind, seed)
     found = Detector(ScriptedBackend(spec, offsets, scores))(noise(spec.height, spec.width, 3))
     assert_same_detections(found, torchvision_detections(spec, offsets, scores))
+
+
+@pytest.mark.parametrize("kind", ["plain", "ties", "few survive", "one class leads", "unsampled", "some classes"])
+def test_a_flood_of_candidates_equals_torchvision(kind):
+    spec, rng = make_spec(classes=40, side=22, top_k=900, max_detections=300), np.random.default_rng(0)
+    offsets = rng.normal(0, 2, (spec.prior_count, 4)).astype(np.float32)
+    scores, wanted = rng.uniform(0.5, 0.8, (spec.prior_count, 40)).astype(np.float32), None
+    if kind == "ties":
+        scores = scores.round(1)
+    elif kind == "few survive":
+        spec, offsets[:, 2:] = spec.changed(iou_threshold=0.3), 12
+    elif kind == "one class leads":
+        scores[:, 7] += 0.2
+    elif kind == "unsampled":
+        scores[::SAMPLED_PRIORS] = np.nan
+    elif kind == "some classes":
+        wanted = spec.labels[5:]
+    found = Detector(ScriptedBackend(spec, offsets, scores.copy()), classes=wanted)(noise(spec.height, spec.width, 3))
+    if wanted:
+        scores[:, :5] = 0
+    assert_same_detections(found, torchvision_detections(spec, offsets, scores))
+    assert (len(found) < spec.max_detections) == (kind == "few survive")
+
+
+def test_a_flood_of_candidates_takes_less_memory_than_its_scores():
+    spec, rng = make_spec(classes=800, side=30, top_k=1000, max_detections=300), np.random.default_rng(0)
+    scores, priors = rng.random((spec.prior_count, 800), np.float32), make_priors(spec)
+    tracemalloc.start()
+    found = postprocess(np.zeros_like(priors), scores, priors, spec, place(64, 48, spec), Thresholds(0.001, 0.5))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(found) == 300
+    assert peak < scores.nbytes
+
+
+@pytest.mark.parametrize(("threads", "batches"), [(1, [4, 4, 4, 4, 2]), (7, [7, 7, 4]), (64, [16, 2]), (None, [16, 2])])
+def test_a_cpu_runs_few_frames_at_once(threads, batches):
+    class Recording(ScriptedBackend):
+        def single_threaded(self):
+            return self
+
+        def infer(self, images):
+            sizes.append(len(images))
+            return super().infer(images)
+
+    sizes, backend = [], Recording(make_spec())
+    backend.threads = threads
+    assert len(Detector(backend).batch([noise(9, 9, 3)] * 18)) == 18
+    assert sizes == batches
 
 
 @pytest.mark.parametrize("xp", [np, torch])

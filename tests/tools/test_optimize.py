@@ -168,6 +168,13 @@ def test_with_no_time_the_input_is_exported(checkpoint, dataset, tmp_path):
     assert open_model(tmp_path / "a.onnx", device="cpu").spec == read_checkpoint_spec(checkpoint)
 
 
+def test_with_photos_enough_the_input_is_scored_once(checkpoint, dataset, tmp_path, monkeypatch):
+    scored, score = [], Judge._aps
+    monkeypatch.setattr(Judge, "_aps", lambda judge, backend: scored.append(backend.spec) or score(judge, backend))
+    optimize(checkpoint, replace(dataset, val=dataset.train[:16]), tmp_path / "a.onnx", seconds=0.01, device="cpu")
+    assert scored == [read_checkpoint_spec(checkpoint)]
+
+
 def test_smaller_sizes_keep_the_float_layers_that_passed_and_stop_at_a_second_failure(
     checkpoint, dataset, tmp_path, monkeypatch
 ):

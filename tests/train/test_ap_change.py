@@ -1,7 +1,10 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 
 from multibox_train.ap_change import _shifted
+from multibox_train.metrics import bootstrap
 from multibox_train.metrics.bootstrap import resampling_weights, weighted_ap
 from multibox_train.metrics.coco import CocoScorer, coco_accuracy
 from multibox_train.metrics.tables import Tables
@@ -9,7 +12,9 @@ from support.scoring import cell, detected, labelled
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_weighted_ap_is_the_ap_of_the_resampled_photos(seed):
+def test_weighted_ap_is_the_ap_of_the_resampled_photos(seed, monkeypatch):
+    if seed % 2:
+        monkeypatch.setattr(bootstrap, "MAX_CELLS", 1)
     rng, truth, found = np.random.default_rng(seed), [], []
     for _ in range(9):
         kinds = rng.choice(["plain", "crowd", "difficult"], 4, p=(0.8, 0.1, 0.1))
@@ -21,6 +26,18 @@ def test_weighted_ap_is_the_ap_of_the_resampled_photos(seed):
     expected = [coco_accuracy([truth[n] for n in row], [found[n] for n in row]).ap for row in drawn]
     assert weighted_ap(CocoScorer(Tables.of(truth, found)), weights) == pytest.approx(expected, abs=1e-6)
     assert len(set(expected)) == 12
+
+
+def test_weighted_ap_never_holds_every_detection_for_every_resample():
+    rng, photos = np.random.default_rng(0), 200
+    found = [detected(*(("a", cell(n), rng.random()) for n in range(100))) for _ in range(photos)]
+    scorer, weights = CocoScorer(Tables.of([labelled(("a", cell(0)))] * photos, found)), resampling_weights(photos)
+    tracemalloc.start()
+    aps = weighted_ap(scorer, weights)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert aps[0] == pytest.approx(scorer.accuracy().ap)
+    assert peak < 0.5 * len(scorer.tables.found) * len(weights) * 4
 
 
 def test_a_shifted_view_keeps_each_object_whole_and_under_its_box():

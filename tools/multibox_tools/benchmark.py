@@ -18,7 +18,7 @@ from multibox.backends.onnx_runtime import has_cuda_provider
 from multibox.backends.selection import can_run_engines
 from multibox.devices import cpu_name, gpu_ordinal, has_gpu
 from multibox.extras import is_installed, require
-from multibox.frames import as_frame
+from multibox.frames import Frame, as_frame, as_host_frame
 from multibox.images import find_images, read_rgb
 from multibox.model_files import model_kind, read_onnx_spec
 from multibox.video.pictures import ArrayPicture, Picture
@@ -108,7 +108,7 @@ def time_detectors(
     calls = [partial(_detect, detector) for detector in detectors]
     calls += [partial(_record_stages, *pair) for pair in zip(detectors, stage_runs, strict=True)]
     times = take_turns([_feeding(call, pictures, batch) for call in calls], seconds / 2)
-    shapes = [picture.to_bgr().shape for picture in pictures]
+    shapes = [_full_shape(picture.for_network(detectors[0].spec)) for picture in pictures]
     size = f"{shapes[0][1]}x{shapes[0][0]}" if len(set(shapes)) == 1 else "mixed sizes"
     described = f"{len(pictures)} frame(s) of {size}"
     results = []
@@ -120,6 +120,11 @@ def time_detectors(
         cold = measure_cold_start(setup.model, setup.options, shapes[0], batch)
         results.append(Timing(*context, p50, p90, p99, 1000 * batch / fmean(ms), stages, *cold))
     return results
+
+
+def _full_shape(frame: Frame) -> tuple[int, ...]:
+    host = as_host_frame(frame)
+    return (*host.full_size[::-1], 3) if host.full_size else host.pixels.shape
 
 
 def _feeding(call: Callable[[list[Picture]], None], pictures: Sequence[Picture], batch: int) -> Callable[[], None]:

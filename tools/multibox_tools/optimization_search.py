@@ -136,7 +136,7 @@ class Search:
         )
         self._precision_judge = Judge(original, val, _views(pictures, len(val) + len(witnesses)), witnesses)
         self._step_seconds = perf_counter() - start
-        self._size_judge = Judge(original, val, _views(pictures, len(val)))
+        self._size_judge = Judge(original, val, _views(pictures, len(val))) if witnesses else self._precision_judge
 
     def _try(self, network: Network, precision: Precision, float_layers: int) -> Candidate | None:
         """The candidate, if it is within the budget by more than its uncertainty."""
