@@ -31,7 +31,7 @@ PARTS: dict[str, dict[int, str]] = {
     "Type.Tensor": {2: "TensorShape"},
     "TensorShape": {1: "TensorShape.Dimension"},
 }
-MAX_FIELDS = 500_000  # a graph has about twenty for each node
+MAX_FIELDS = 500_000  # a graph has about thirty for each node
 MAX_FIELD_NUMBER = 2**29 - 1  # protobuf's C++ drops the higher bits, and would see another field than we do
 
 

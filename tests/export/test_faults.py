@@ -20,6 +20,7 @@ from multibox.outputs import replacing, write_atomically
 from multibox_export.engines import build_engine_file
 from multibox_export.lowering import Graph
 from multibox_export.onnx_export import write_graphs
+from multibox_export.targets.exporting import export_target
 from multibox_tools import optimization
 from multibox_tools.optimization_report import Row
 from multibox_train.ap_change import ApChange
@@ -51,7 +52,7 @@ def before_each(owner, name, action):
         yield
 
 
-@pytest.fixture(params=["build", "int8", "optimize"])
+@pytest.fixture(params=["build", "int8", "target", "optimize"])
 def command(request, tmp_path, monkeypatch):
     """Writes several files into `tmp_path / "out"`, over earlier ones."""
     (out := tmp_path / "out").mkdir()
@@ -63,6 +64,8 @@ def command(request, tmp_path, monkeypatch):
         return lambda: build_engine_file(TINY, out / "a.engine")
     if request.param == "int8":
         return lambda: write_graphs({out / "a.onnx": GRAPH, out / "a.tensorrt.onnx": GRAPH})
+    if request.param == "target":
+        return lambda: export_target(TINY, out, "triton", name="a")
     checkpoint, dataset = unpacked(FOLDER / "v1" / "grid.safetensors.xz", tmp_path), run_data(tmp_path / "data")
     search = SimpleNamespace(
         run=lambda: None,

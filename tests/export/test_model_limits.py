@@ -25,6 +25,7 @@ from multibox_train.architectures import ARCHITECTURES
 from multibox_train.checkpoints import load_checkpoint
 from multibox_train.run_folder import JOURNAL_KEY, SETTINGS_KEY
 from support.cases import noise
+from support.foreign_models import tiny_detectnet
 from support.formats import FOLDER
 from support.models import make_spec
 from support.recordings import recording
@@ -197,6 +198,13 @@ def test_no_backend_is_given_a_graph_that_names_a_file(standin, tmp_path, tamper
             Detector(path, backend=backend)
     with pytest.raises(ModelError, match=message):
         build_engine_file(path, tmp_path / "a.engine")
+
+
+def test_import_runs_no_node_that_names_a_file(tmp_path):
+    with_context(model := tiny_detectnet())
+    model.functions.append(helper.make_function("com.microsoft", "EPContext", [], [], [], []))  # so it seems its own
+    with pytest.raises(ModelError, match="EPContext node, which can read other files"):
+        importing.read_onnx(tmp_path, model.SerializeToString())
 
 
 def test_a_field_number_that_protobuf_would_cut_short_is_refused():

@@ -9,6 +9,7 @@ from onnx import ModelProto
 from multibox import ModelError, ModelSpec, OutputError, ParityError
 from multibox.arrays import Pixels
 from multibox.backends.onnx_runtime import open_session
+from multibox.interruption import deferring_stop
 from multibox.model_files import check_output_name, model_kind
 from multibox.outputs import StrPath, check_writable, file_identity, write_atomically
 from multibox.spec import INPUT_NAME, MAX_CANDIDATES, MAX_CLASSES, MAX_PRIORS, MAX_SCORES, OUTPUT_NAMES
@@ -81,7 +82,8 @@ def import_onnx(
     ).changed()
     content = wrapped(model, source, answers.names, spec, bgr).SerializeToString()
     _verify(content, images, answers, file)
-    write_atomically(out, content)
+    with deferring_stop():
+        write_atomically(out, content)
     return spec
 
 

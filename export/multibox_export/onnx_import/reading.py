@@ -12,7 +12,7 @@ from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto
 from onnx.external_data_helper import load_external_data_for_tensor, uses_external_data
 
 from multibox import ModelError
-from multibox.model_files import damaged, read_model_bytes
+from multibox.model_files import FILE_OPERATORS, damaged, read_model_bytes
 from multibox.spec import METADATA_KEY
 
 SUPPORTED = (
@@ -95,6 +95,8 @@ def element_count(shape: Shape) -> int:
 
 
 def _check_operators(model: ModelProto, path: Path) -> None:
+    if named := FILE_OPERATORS & {node.op_type for node in _parts(model, NodeProto)}:
+        raise unsupported(path, f"it has a {min(named)} node, which can read other files")
     defined = {(function.domain, function.name) for function in model.functions}
     nodes = [node for node in _parts(model, NodeProto) if (node.domain, node.op_type) not in defined]
     for node in nodes:

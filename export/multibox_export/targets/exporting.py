@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable
-from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,8 +10,9 @@ import onnx
 from multibox import ModelError, ModelSpec, OptionError, OutputError, ParityError
 from multibox.backends.onnx_runtime import open_session
 from multibox.extras import require
+from multibox.interruption import deferring_stop
 from multibox.model_files import model_kind, other_form_hint, parse_onnx, read_model_bytes
-from multibox.outputs import StrPath, check_writable, file_identity, replacing
+from multibox.outputs import StrPath, check_writable, file_identity, together, write_atomically
 from multibox_export.loading import require_checkpoint
 from multibox_export.targets.frigate import Frigate
 from multibox_export.targets.jetson import Jetson
@@ -61,9 +61,9 @@ def export_target(
     onnx.helper.set_model_props(built, {TARGET_KEY: target, "labels": json.dumps(spec.labels)})
     files = {chosen.model_path: built.SerializeToString()}
     files |= {path: text.encode() for path, text in chosen.text_files().items()}
-    with ExitStack() as stack:
-        for path, content in files.items():
-            stack.enter_context(replacing(path)).write_bytes(content)
+    with deferring_stop(), together():
+        for path, content in reversed(files.items()):  # the model last, as a server may be watching for it
+            write_atomically(path, content)
     return Deployment(list(files), verdict, chosen.usage())
 
 
