@@ -17,7 +17,7 @@ from multibox.errors import (
     SourceError,
 )
 from multibox.nv12 import Nv12
-from multibox.spec import ModelSpec
+from multibox.spec import ModelSpec, PriorLevel
 from multibox.video.results import Result, SourceStatus
 from multibox.video.sources import Source
 from multibox.video.stream import Stream
@@ -38,6 +38,7 @@ __all__ = [
     "OptionError",
     "OutputError",
     "ParityError",
+    "PriorLevel",
     "Result",
     "Source",
     "SourceError",
