@@ -4,12 +4,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from multibox import ModelError, ModelSpec, OptionError, OutputError
+from multibox import ModelError, ModelSpec, OptionError
 from multibox.model_files import check_is_file, check_output_name, is_pretrained, read_checkpoint_spec
-from multibox.outputs import StrPath, check_writable, file_identity
+from multibox.outputs import StrPath, check_writable
+from multibox.spec import check_thresholds
 from multibox_export.loading import require_training
 from multibox_export.onnx_import import import_onnx
-from multibox_export.onnx_import.options import Rgb, check_normalisation, check_thresholds
+from multibox_export.onnx_import.options import Rgb, check_normalisation
 
 
 class Imported(NamedTuple):
@@ -38,21 +39,18 @@ def import_model(
     file, out = Path(file), Path(out)
     if not is_pretrained(file):
         check_is_file(file, "a PyTorch checkpoint or an ONNX file")
-    is_onnx = file.suffix.lower() == ".onnx"
-    check_output_name(out, "onnx" if is_onnx else "checkpoint")
-    check_writable(out)
-    if file_identity(out) == file_identity(file):
-        raise OutputError(f"Writing {out} would replace the input. Choose another --out.")
-    if is_onnx:
+    if file.suffix.lower() == ".onnx":
         spec = import_onnx(file, out, labels=labels, size=size, mean=mean, std=std, bgr=bgr, score=score, iou=iou)
         return Imported("an ONNX file with detectNet's outputs", spec)
+    check_output_name(out, "checkpoint")
+    check_writable(out, [file])
     if bgr:
         raise OptionError("--bgr is for ONNX files. The projects whose checkpoints can be imported all train on RGB.")
     if (mean is None) != (std is None):
         raise OptionError("Give both --mean and --std, or neither for those of the checkpoint's own project.")
     if mean and std:
         check_normalisation(mean, std)
-    check_thresholds(score or 0, iou or 0)
+    check_thresholds(score=score, iou=iou)
     if _is_ours(file):
         raise ModelError(f"{file} is a multibox checkpoint already. Use it as it is.")
     require_training()

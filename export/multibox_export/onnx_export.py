@@ -13,17 +13,13 @@ from multibox import ParityError
 from multibox.extras import require
 from multibox.interruption import deferring_stop
 from multibox.model_files import check_output_name, tensorrt_form
-from multibox.outputs import StrPath, check_writable, together, write_atomically
-from multibox.spec import INPUT_NAME, OUTPUT_NAMES
+from multibox.outputs import StrPath, check_writable, set_aside, together, write_atomically
+from multibox.spec import INPUT_NAME, IR_VERSION, OPSET, OUTPUT_NAMES
 from multibox_export.lowering import Graph
 from multibox_export.parity import ParityReport, compare
 from multibox_train.checkpoints import load_checkpoint
 from multibox_train.models.network import Network
 from multibox_train.torch_backend import TorchBackend
-
-log = logging.getLogger("multibox")
-
-OPSET, IR_VERSION = 18, 8  # those of ONNX 1.13; TensorRT 10.3 reads up to ONNX 1.16's
 
 
 def export_onnx(checkpoint: StrPath, out: StrPath) -> ParityReport:
@@ -41,8 +37,8 @@ def write_graphs(files: Mapping[Path, Graph]) -> None:
     with deferring_stop(), together():
         for path, graph in reversed(list(files.items())):
             write_atomically(path, graph.content)
-    if (other := tensorrt_form(next(iter(files)))) not in files and other.exists():
-        log.warning("%s is left from an earlier export, and is not this model. Delete it, or rename it.", other)
+    if (other := tensorrt_form(next(iter(files)))) not in files:
+        set_aside(other)  # an earlier export's, which build would recommend as this model's
 
 
 def verified_graph(network: Network, origin: StrPath) -> tuple[Graph, ParityReport]:

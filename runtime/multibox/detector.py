@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable
-from numbers import Real
 from pathlib import Path
 from typing import Any, Literal
 from weakref import WeakSet
@@ -16,6 +15,7 @@ from multibox.frames import Frame, as_frame
 from multibox.host_pipeline import HostPipeline
 from multibox.outputs import StrPath
 from multibox.postprocess import Thresholds
+from multibox.spec import check_thresholds
 from multibox.video.planning import decoding_gpu, plan_stream
 from multibox.video.sources import resolve_sources
 from multibox.video.stream import Stream
@@ -44,9 +44,7 @@ class Detector:
     ) -> None:
         if str(color).lower() not in ("bgr", "rgb"):
             raise OptionError(f"color is 'bgr' or 'rgb', not {color!r}.")
-        for name, value in (("score", score), ("iou", iou)):
-            if value is not None and not (isinstance(value, Real) and 0 <= value <= 1):
-                raise OptionError(f"{name} is a number from 0 to 1, not {value!r}.")
+        check_thresholds(score=score, iou=iou)
         if isinstance(model, str | os.PathLike):
             model = open_backend(Path(model), backend, device, threads)
         elif not isinstance(model, Backend):

@@ -5,7 +5,7 @@ import logging
 import os
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import lru_cache
@@ -115,8 +115,10 @@ def write_atomically(path: Path, content: bytes) -> None:
         draft.write_bytes(content)
 
 
-def check_writable(path: Path) -> None:
-    """Refuse, before long work, a path that could not take its result. Nothing is created."""
+def check_writable(path: Path, inputs: Iterable[StrPath] = ()) -> None:
+    """Refuse, before long work, a path that could not take its result, or is among `inputs`. Nothing is created."""
+    if os.path.exists(path) and file_identity(path) in map(file_identity, inputs):  # noqa: PTH110 (never raises)
+        raise OutputError(f"Writing {path} would replace an input. Choose another output.")
     folder = next(parent for parent in path.absolute().parents if os.path.lexists(parent))
     if not folder.is_dir() or not os.access(folder, os.W_OK) or os.path.isdir(path):  # noqa: PTH112 (never raises)
         raise OutputError(f"Cannot write {path}: it must be a file in a folder that you can write to.")

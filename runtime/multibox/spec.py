@@ -1,19 +1,21 @@
 """What a model says about itself. One spec travels in the checkpoint, the ONNX file and beside the engine."""
 
 from collections.abc import Mapping
+from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta
 
-from multibox.errors import ModelError
+from multibox.errors import ModelError, OptionError
 
 FORMAT_VERSION = 1
 # The version that brought each later field. One left at its default is not stored, so earlier releases open the file.
 LATER_FIELDS = {"precision": 2, "clip_priors": 3, "clip_before_nms": 3, "corner_count": 3}
 NEWEST_VERSION = max(LATER_FIELDS.values())
 METADATA_KEY = "multibox.spec"
+TARGET_KEY = "multibox.target"  # in place of a spec, in a file for another program
 INPUT_NAME = "images"
 OUTPUT_NAMES = ("offsets", "scores")
 OPSET, IR_VERSION = 18, 8  # those of ONNX 1.13; TensorRT 10.3 reads up to ONNX 1.16's
@@ -77,12 +79,11 @@ class ModelSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
         for name, count, limit in (
             ("classes", len(self.labels), MAX_CLASSES),
             ("priors", self.prior_count, MAX_PRIORS),
+            ("priors times classes", self.prior_count * len(self.labels), MAX_SCORES),
             ("characters in a name", max(map(len, (self.architecture, self.backbone, *self.labels))), MAX_LABEL),
         ):
             if count > limit:
-                raise ValueError(f"it has {count:,} {name}, and the limit is {limit:,}")
-        if self.prior_count * len(self.labels) > MAX_SCORES:
-            raise ValueError(f"priors times classes exceeds {MAX_SCORES:,}")
+                raise OptionError(f"The model has {count:,} {name}, and the limit is {limit:,}")
 
     @property
     def prior_count(self) -> int:
@@ -123,12 +124,24 @@ class ModelSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, str] | None, origin: Path) -> "ModelSpec":
+        if metadata and TARGET_KEY in metadata:
+            raise ModelError(
+                f"{origin} was written for --target {metadata[TARGET_KEY]}, and multibox does not read it. "
+                "Name the model that it was made from."
+            )
         if not metadata or METADATA_KEY not in metadata:
             raise ModelError(
                 f"{origin} holds no multibox spec, so its labels, input size and priors are unknown. "
                 "Use a file written by multibox train or export-ssd, or bring it in with multibox import."
             )
         return decode_versioned(metadata[METADATA_KEY], cls, origin)
+
+
+def check_thresholds(**thresholds: object) -> None:
+    """None is one that was left out."""
+    for name, value in thresholds.items():
+        if value is not None and not (isinstance(value, Real) and 0 <= float(value) <= 1):
+            raise OptionError(f"{name} is a number from 0 to 1, not {value!r}.")
 
 
 class _Versioned(msgspec.Struct):

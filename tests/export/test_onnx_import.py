@@ -204,8 +204,8 @@ def test_missing_options_are_named_together(bring, source, out):
         ({"std": (0.5,) * 3}, OptionError, "grey levels"),
         ({"std": (1, 0, 1)}, OptionError, "above 0"),
         ({"mean": (0, float("nan"), 0)}, OptionError, "finite"),
-        ({"score": 70}, OptionError, "--score"),
-        ({"iou": float("nan")}, OptionError, "--iou"),
+        ({"score": 70}, OptionError, "score is"),
+        ({"iou": float("nan")}, OptionError, "iou is"),
         ({"labels": "voc"}, DataError, "names 20 classes and .* has 3"),
     ],
 )
@@ -343,7 +343,7 @@ def test_the_output_never_replaces_what_is_read(bring, source, tmp_path):
     (tmp_path / "alias").symlink_to(source.parent)
     before = {path: path.read_bytes() for path in source.parent.iterdir()}
     for out in (source, tmp_path / "alias" / source.name, source.with_name("weights.onnx")):
-        with pytest.raises(OutputError, match="reads that file"):
+        with pytest.raises(OutputError, match="would replace an input"):
             bring(source, out=out)
     assert {path: path.read_bytes() for path in source.parent.iterdir()} == before
 

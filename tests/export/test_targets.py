@@ -213,7 +213,7 @@ def test_jetson_refuses_an_operator_that_its_tensorrt_lacks():
         ("triton", {}, ["--name", "../up"], "--name"),
         ("triton", {}, ["-o", "model.onnx"], "is a folder"),
         ("triton", {}, ["-o", "photo.jpg"], "Cannot write"),
-        ("nms", {}, ["-o", "source.onnx"], "the model to export"),
+        ("nms", {}, ["-o", "source.onnx"], "would replace an input"),
         ("nms", {}, ["-o", "photo.jpg"], "an ONNX file"),
         ("nms", {}, ["--name", "x"], "goes with --target triton"),
         ("nms", {}, ["--precision", "fp16"], "keeps its source's precision"),
@@ -266,6 +266,8 @@ def test_a_target_s_file_is_no_model_of_ours(target):
     path = export_target(tiny(), out_for(target), target).paths[0]
     with pytest.raises(ModelError, match=f"written for --target {target}"):
         export_target(path, "again.onnx", "nms")
+    with pytest.raises(ModelError, match=f"written for --target {target}"):
+        Detector(path)
 
 
 def test_an_onnx_source_needs_no_torch():

@@ -1,10 +1,12 @@
 import sys
 
+import numpy as np
 import pytest
 
 from multibox import Detector, ModelError, OptionError
 from multibox.backends import onnx_runtime, selection
 from multibox.extras import is_installed
+from multibox_export.engines import build_engine_file
 from multibox_export.loading import open_reference
 from support.tiny_onnx import tiny_onnx
 
@@ -74,3 +76,18 @@ def test_onnx_runtime_avoids_saturation_only_without_vnni(tmp_path, monkeypatch,
     path = tiny_onnx(tmp_path / "model.onnx")
     options = onnx_runtime.open_session(path.read_bytes(), path, None, 1).get_session_options()
     assert options.get_session_config_entry("session.x64quantprecision") == ("0" if vnni else "1")
+
+
+@needs_openvino
+def test_int8_for_tensorrt_is_refused_where_it_would_saturate(both_forms, monkeypatch):
+    monkeypatch.setattr(selection, "cpu_has_vnni", lambda: False)
+    with pytest.raises(ModelError, match=r"would saturate\. Use .*v1\.2\.onnx"):
+        Detector(both_forms[1], backend="openvino")
+
+
+def test_an_int8_engine_is_checked_against_the_form_that_it_came_from(standin, both_forms, tmp_path):
+    build_engine_file(both_forms[1], engine := tmp_path / "v1.2.engine")
+    Detector(engine).close()
+    tiny_onnx(both_forms[1], "int8-tensorrt", np.int8(0))
+    with pytest.raises(ModelError, match=r"stale.*multibox build \S*v1\.2\.tensorrt\.onnx"):
+        Detector(engine)

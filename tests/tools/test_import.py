@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 import random
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +17,11 @@ from torchvision.models import detection
 from multibox import DataError, MultiboxError
 from multibox.model_files import read_checkpoint_spec
 from multibox_train.checkpoints import load_checkpoint
+from multibox_train.class_names import used
+from multibox_train.data import load_dataset
 from multibox_train.importers.conversion import convert
 from multibox_train.importers.labels import read_labels
+from multibox_train.planning import starting_network
 from multibox_train.resizing import resized, smaller_specs
 from support.recordings import recording
 
@@ -52,6 +56,7 @@ def test_wrappers_give_the_same_checkpoint(run, weights):
     assert "mb2-ssd-lite: 2 class(es), 300x300, mean 127,127,127, std 128,128,128" in run(weights).output
     plain = Path("out.safetensors").read_bytes()
     notes = {"args": argparse.Namespace(data=Path("a"), rate=0.1), "best": np.float64(0.5), "curve": np.arange(3)}
+    notes["losses"] = defaultdict(list, box=[0.5])
     optimiser = {"state": {0: {"momentum_buffer": torch.ones(3)}}, "param_groups": [{"lr": 0.1}]}
     safetensors.torch.save_file(weights, "in.safetensors")
     for stored, options in [
@@ -131,7 +136,7 @@ def test_a_pickle_that_would_run_code_is_refused(run, weights, zipped):
 
 def test_the_input_is_never_replaced(run, cli, weights, fast):
     safetensors.torch.save_file(weights, "in.safetensors")
-    assert "would replace the input" in cli("import", "in.safetensors", "-o", "./in.safetensors").stderr
+    assert "would replace an input" in cli("import", "in.safetensors", "-o", "./in.safetensors").stderr
     assert "multibox checkpoint already" in run(file=fast.checkpoint).stderr
     run(weights)
     assert "needs multibox import first" in cli("inspect", "in.pth").stderr
@@ -161,6 +166,8 @@ def test_a_damaged_file_gives_our_own_error(tmp_path):
         'red car\n猫, "x"=1\n',
         '0 background\n1 red car\n2 猫, "x"=1\n',
         '0: red car\n1: 猫, "x"=1\n',
+        'unlabeled\nred car\n猫, "x"=1',
+        '1,1,red car\n13,2,猫, "x"=1\n',
         '1,red car\n2,猫, "x"=1\n',
     ],
 )
@@ -183,11 +190,20 @@ def test_wrong_labels(text, message, tmp_path):
         read_labels(path, 2, Path("model"))
 
 
+def test_lists_by_name_and_names_that_start_with_a_number(tmp_path):
+    for count, place in (80, 79), (90, 89), (200, 79):
+        labels = read_labels("coco", count, Path("model"))
+        assert (len(labels), len(used(labels)), labels.index("toothbrush")) == (count, 80, place)
+    (path := tmp_path / "labels.txt").write_text("1 euro\n2 euros")
+    assert read_labels(path, 2, Path("model")) == ("1 euro", "2 euros")
+
+
 def test_an_imported_model_fine_tunes_and_resizes(run, cli, weights, scenes):
     Path("labels.txt").write_text("circle\nother\n")
     run(weights, ("--labels", "labels.txt", "--size", 96))
     result = cli("train", scenes, "--init", "out.safetensors", "-o", "run", "--epochs", 1, "--device", "cpu")
     assert "knows 1 of the 3 classes" in result.stderr
+    assert "Leave out --model" in cli("train", scenes, "--init", "out.safetensors", "-o", "x", "--model=grid").stderr
     before, after = load_checkpoint("out.safetensors"), load_checkpoint("run/last.safetensors")
     for field in ("architecture", "backbone", "priors", "mean", "clip_priors", "clip_before_nms"):
         assert getattr(after.spec, field) == getattr(before.spec, field)
@@ -218,6 +234,10 @@ def test_a_torchvision_name_stands_for_a_checkpoint(run, cli, torch_cache, scene
     assert run(file=name, options=()).exit_code == 0
     assert read_checkpoint_spec(Path("out.safetensors")).format_version == 1
     assert cli("verify", name, "out.safetensors").exit_code == 0
+    other = starting_network(load_dataset(scenes), {"init": name, "model": "grid", "size": (64, 64)})
+    assert torch.equal(next(other.stem_layers()[0].parameters()), next(model.backbone.features.parameters()))
+    torch_cache.write_bytes(torch_cache.read_bytes()[:1000])
+    assert "Delete it" in cli("inspect", name).stderr
 
 
 def test_a_download_is_checked(cli, torch_cache, tmp_path):

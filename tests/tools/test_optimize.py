@@ -198,8 +198,9 @@ def test_smaller_sizes_keep_the_float_layers_that_passed_and_stop_at_a_second_fa
 def test_what_cannot_be_measured_or_is_left_over_is_said(cli, checkpoint, tmp_path, monkeypatch):
     monkeypatch.setattr(lossy_export, "runs_bfloat16", lambda: False)
     assert "cannot be checked here" in cli("export", checkpoint, "-o", tmp_path / "a.onnx", "--precision=bf16").stderr
-    (tmp_path / "a.tensorrt.onnx").touch()
-    assert "is left from an earlier" in cli("export", checkpoint, "-o", tmp_path / "a.onnx", "--precision=fp16").stderr
+    (tmp_path / "a.tensorrt.onnx").write_bytes(b"another model")
+    assert "The earlier" in cli("export", checkpoint, "-o", tmp_path / "a.onnx", "--precision=fp16").stderr
+    assert [path.read_bytes() for path in tmp_path.glob("a.tensorrt-*.onnx")] == [b"another model"]
 
 
 def test_a_size_that_passes_gives_plain_int8_another_try(checkpoint, dataset, tmp_path, monkeypatch):

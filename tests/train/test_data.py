@@ -1,5 +1,6 @@
 """Splits, repairs and refusals, whatever the format."""
 
+import cv2
 import numpy as np
 import pytest
 
@@ -260,3 +261,16 @@ def test_versioned_split_folders_are_splits_and_predictions_are_no_labels(tmp_pa
         files |= {f"{folder}/{shade}.txt": "0 0.5 0.5 0.2 0.2\n"}
     dataset = load_dataset(write(tmp_path, files))
     assert [[sample.image.name for sample in split] for split in (dataset.train, dataset.val)] == [["0.png"], ["1.png"]]
+
+
+def test_a_few_stray_labels_do_not_stand_in_for_broken_ones(tmp_path):
+    for folder in ("images", "labels"):
+        (tmp_path / folder).mkdir()
+    for index in range(9):
+        cv2.imwrite(str(tmp_path / "images" / f"{index}.jpg"), np.full((20, 20, 3), 20 * index, np.uint8))
+        (tmp_path / "labels" / f"{index}.txt").write_text("0 0.5 0.5 0.5 0.5")
+    rows = "".join(f"{index}.jpg,old,1,1,9,9\n" for index in range(4))
+    (tmp_path / "old.csv").write_text(f"filename,class,xmin,ymin,xmax,ymax\n{rows}")
+    (tmp_path / "data.yaml").write_text("train: images\nnc: 2\nnames: [cat]")
+    with pytest.raises(DataError, match=r"data\.yaml.*few TensorFlow CSV labels"):
+        load_dataset(tmp_path)

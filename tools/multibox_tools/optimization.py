@@ -6,13 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter
 
-import torch
-
-from multibox import OptionError, OutputError
-from multibox.devices import thread_count
+from multibox import OptionError
 from multibox.interruption import deferring_stop
 from multibox.model_files import check_output_name, tensorrt_form
-from multibox.outputs import StrPath, check_writable, file_identity, together
+from multibox.outputs import StrPath, check_writable, together
 from multibox_export.onnx_export import write_graphs
 from multibox_tools.optimization_report import Row, report_paths, write_report
 from multibox_tools.optimization_search import Search
@@ -21,6 +18,7 @@ from multibox_train.checkpoints import load_checkpoint, save_checkpoint
 from multibox_train.data import Dataset
 from multibox_train.evaluation import check_labels
 from multibox_train.reports.charts import require_matplotlib
+from multibox_train.torch_backend import use_threads
 
 DEFAULT_SECONDS = 300.0
 MIN_GAIN = 1.05  # less is within the timing's noise
@@ -61,8 +59,7 @@ def optimize(
     if not 0 < seconds < math.inf:
         raise OptionError(f"--time is a number of seconds above 0, not {seconds}.")
     require_matplotlib()
-    if threads is not None:
-        torch.set_num_threads(thread_count(threads))
+    use_threads(threads)
     network = load_checkpoint(checkpoint)
     check_labels(network.spec.labels, dataset.val)
     search = Search(network, Path(checkpoint), dataset, max_ap_drop, deadline, (backend, device, threads), report)
@@ -77,8 +74,7 @@ def optimize(
     files = list(graphs)
     if chosen.network is not network:
         files.append(out.with_suffix(f".{chosen.graph.spec.width}x{chosen.graph.spec.height}.safetensors"))
-        if file_identity(files[-1]) == file_identity(checkpoint):
-            raise OutputError(f"Writing {files[-1]} would replace the input. Choose another --out.")
+        check_writable(files[-1], [checkpoint])
     with deferring_stop(), together():
         write_report(out, rows, rows[best], max_ap_drop)
         if chosen.network is not network:

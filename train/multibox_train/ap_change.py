@@ -9,7 +9,7 @@ import numpy as np
 
 from multibox import Backend, OptionError
 from multibox.arrays import Pixels
-from multibox_train.class_names import spelled_like
+from multibox_train.class_names import spelled_like, used
 from multibox_train.data import PhotoReader, Sample, Split
 from multibox_train.evaluation import check_labels, detect_labelled
 from multibox_train.metrics.bootstrap import resampling_weights, weighted_ap
@@ -46,7 +46,7 @@ class ApChange:
 def unmeasured_classes(labels: Iterable[str], split: Split) -> list[str]:
     """Those with no box in `split`, which get a notice."""
     present = {label for sample in split for label in sample.classes}
-    if missing := sorted(set(spelled_like(labels, present)) - present):
+    if missing := sorted(set(spelled_like(used(labels), present)) - present):
         log.warning("No validation photo shows %s, so a loss there would go unseen.", ", ".join(missing))
     return missing
 

@@ -7,6 +7,11 @@ from multibox_train.data.image_index import name_key
 
 SIDES = {"left", "right"}
 HUES = {"red", "orange", "amber", "yellow", "green", "cyan", "blue", "purple", "violet", "pink", "brown"}
+UNUSED = "unused"  # with a number, the name of an output that no class was trained on, as for the ids that COCO skips
+
+
+def used(labels: Iterable[str]) -> list[str]:
+    return [label for label in labels if not re.fullmatch(rf"{UNUSED} \d+", label)]
 
 
 def spelled_like(names: Iterable[str], others: Iterable[str]) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ import torch
 from msgspec.structs import replace
 
 from multibox.arrays import Floats
+from multibox.errors import OptionError
 from multibox.preprocess import place
 from multibox.spec import ModelSpec
 from multibox_train.architectures import architecture_named
@@ -16,6 +17,7 @@ from multibox_train.checkpoints import load_checkpoint
 from multibox_train.class_names import HUES, SIDES, told_apart_by
 from multibox_train.data import Dataset, Split
 from multibox_train.memory import largest_batch
+from multibox_train.models import ssd_mobilenet, ssdlite
 from multibox_train.models.network import Network
 from multibox_train.prior_fitting import fit_priors
 from multibox_train.settings import MIN_BATCH, Options, Settings, data_digest
@@ -89,8 +91,11 @@ def _choose_spec(dataset: Dataset, options: Options, source: ModelSpec | None) -
     model = options.get("model") or (source.architecture if source else DEFAULT_MODEL)
     size, backbone, letterbox = options.get("size"), options.get("backbone"), options.get("letterbox")
     parent = source if source and source.architecture == model else None
+    if source and not parent and source.architecture in ssd_mobilenet.NETWORKS:
+        raise OptionError(f"{model} shares no layers with the --init model, {source.architecture}. Leave out --model.")
     if source:
-        backbone = backbone or source.backbone
+        narrow = not parent and source.backbone == ssdlite.REDUCED_TAIL  # other models have no such last stage
+        backbone = backbone or (ssdlite.BACKBONE if narrow else source.backbone)
         letterbox = source.resize == "letterbox" if letterbox is None else letterbox
     if parent:
         size = size or (parent.width, parent.height)

@@ -6,13 +6,21 @@ import cv2
 import numpy as np
 from onnx import ModelProto
 
-from multibox import ModelError, ModelSpec, OutputError, ParityError
+from multibox import ModelError, ModelSpec, ParityError
 from multibox.arrays import Pixels
 from multibox.backends.onnx_runtime import open_session
 from multibox.interruption import deferring_stop
 from multibox.model_files import check_output_name, model_kind
-from multibox.outputs import StrPath, check_writable, file_identity, write_atomically
-from multibox.spec import INPUT_NAME, MAX_CANDIDATES, MAX_CLASSES, MAX_PRIORS, MAX_SCORES, OUTPUT_NAMES
+from multibox.outputs import StrPath, check_writable, write_atomically
+from multibox.spec import (
+    INPUT_NAME,
+    MAX_CANDIDATES,
+    MAX_CLASSES,
+    MAX_PRIORS,
+    MAX_SCORES,
+    OUTPUT_NAMES,
+    check_thresholds,
+)
 from multibox_export.onnx_import import options
 from multibox_export.onnx_import.options import Rgb
 from multibox_export.onnx_import.probing import Answers, probe
@@ -48,11 +56,9 @@ def import_onnx(
     score, iou = SCORE if score is None else score, IOU if iou is None else iou
     model_kind(file, "onnx")
     check_output_name(out, "onnx")
-    check_writable(out)
-    options.check_thresholds(score, iou)
+    check_thresholds(score=score, iou=iou)
     source = read_source(file)
-    if file_identity(out) in {file_identity(path) for path in (*source.files, labels or file)}:
-        raise OutputError(f"Cannot write {out}: the import reads that file. Give the output another name.")
+    check_writable(out, [*source.files, labels or file])
     size = options.input_size(source, size)
     if labels is None or mean is None or std is None or size is None:
         raise options.missing_options(source, {"--labels": labels, "--mean": mean, "--std": std, "--size": size})

@@ -50,11 +50,5 @@ def check_normalisation(mean: Rgb, std: Rgb) -> None:
         )
 
 
-def check_thresholds(score: float, iou: float) -> None:
-    for option, value in (("--score", score), ("--iou", iou)):
-        if not 0 <= value <= 1:
-            raise OptionError(f"{option} is a number from 0 to 1, not {value}.")
-
-
 def _listed(values: Rgb, scale: int = 1) -> str:
     return ",".join(f"{scale * value:g}" for value in (values if len(set(values)) > 1 else values[:1]))

@@ -12,12 +12,13 @@ from multibox.backends.onnx_runtime import open_session
 from multibox.extras import require
 from multibox.interruption import deferring_stop
 from multibox.model_files import model_kind, other_form_hint, parse_onnx, read_model_bytes
-from multibox.outputs import StrPath, check_writable, file_identity, together, write_atomically
+from multibox.outputs import StrPath, check_writable, together, write_atomically
+from multibox.spec import TARGET_KEY, check_thresholds
 from multibox_export.loading import require_checkpoint
 from multibox_export.targets.frigate import Frigate
 from multibox_export.targets.jetson import Jetson
 from multibox_export.targets.nms import Nms
-from multibox_export.targets.target import TARGET_KEY, Target, target_of
+from multibox_export.targets.target import Target
 from multibox_export.targets.triton import Triton
 
 TARGETS: dict[str, type[Target]] = {kind.name: kind for kind in (Nms, Jetson, Frigate, Triton)}
@@ -42,8 +43,7 @@ def export_target(
         raise OptionError(f"A target is one of {', '.join(TARGETS)}, not {target!r}.")
     if name is not None and target != Triton.name:
         raise OptionError("--name goes with --target triton. Other targets are named by --out.")
-    if score is not None and not 0 <= score <= 1:
-        raise OptionError(f"--score is a number from 0 to 1, not {score}.")
+    check_thresholds(score=score)
     require("onnxruntime", "cpu")
     spec, make_network = _open(source := Path(model))
     spec = spec if score is None else spec.changed(score_threshold=float(score))
@@ -70,8 +70,6 @@ def export_target(
 def _open(source: Path) -> tuple[ModelSpec, Callable[[], onnx.ModelProto]]:
     """The spec, and the slow step that gives the network's graph."""
     if model_kind(source, "checkpoint", "onnx") == "onnx":
-        if earlier := target_of(source):
-            raise ModelError(f"{source} was written for --target {earlier}. Name the model that it was made from.")
         graph, spec = parse_onnx(content := read_model_bytes(source), source)
         open_session(content, source, None, 1)  # a damaged graph is refused here, by its own name
         return spec, lambda: graph
@@ -93,9 +91,7 @@ def _check_precision(target: Target, source: Path) -> None:
 def _check_paths(target: Target, source: Path) -> None:
     texts = target.text_files()
     for path in (target.model_path, *texts):
-        check_writable(path)
-        if file_identity(path) == file_identity(source):
-            raise OutputError(f"Cannot write {path}: it is the model to export. Choose another --out.")
+        check_writable(path, [source])
     for path, text in texts.items():
         # Nobody named this file, and it may be another model's, or hold the user's changes.
         if path.exists() and path.read_bytes().strip().splitlines() != text.encode().strip().splitlines():

@@ -18,6 +18,7 @@ from multibox_export.graph_builder import Builder, integers
 from multibox_export.targets.detecting import DetectingTarget
 from multibox_export.targets.fitting import Placed
 from multibox_export.targets.tail import detections, row_count
+from multibox_train.class_names import used
 
 ROWS = 20  # Frigate reads no more
 FOLDER = "/config/model_cache"  # inside Frigate's container
@@ -94,7 +95,9 @@ class Frigate(DetectingTarget):
             *["  attributes_map: {}"] * bool(ATTRIBUTES.intersection(self.spec.labels)),
             "objects:",
             "  track:",
-            *(f"    - {_quoted(label)}" for label in self.spec.labels),
+            *(f"    - {_quoted(label)}" for label in used(self.spec.labels)),
+            *["mqtt:", "  enabled: false  # a topic cannot hold a label's + or #"]
+            * bool(set("+#") & set("".join(self.spec.labels))),
         ]
         return "\n".join(lines)
 

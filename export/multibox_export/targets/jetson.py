@@ -82,7 +82,8 @@ class Jetson(Target):
         return f"It gives the network's scores and boxes on generated images, to {EXACT.score:.0e}."
 
     def usage(self) -> str:
-        words = f"--model={self.out.name}", "--labels=labels.txt", f"--threshold={self.spec.score_threshold:g}"
+        threshold = max(self.spec.score_threshold, 1e-6)  # detectNet takes 0 for its default
+        words = f"--model={self.out.name}", "--labels=labels.txt", f"--threshold={threshold:g}"
         blobs = "--input-blob=input_0", "--output-cvg=scores", "--output-bbox=boxes"
         command = shlex.join(["detectnet", *words, *blobs, "/dev/video0"])
         return f"Copy both files to the Jetson, and run in their folder:\n\n{command}"

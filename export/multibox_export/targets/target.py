@@ -12,9 +12,7 @@ from multibox import ModelError, ModelSpec
 from multibox.backends.onnx_runtime import open_session
 from multibox.model_files import check_output_name, read_model_bytes
 from multibox.onnx_outline import read_outline
-from multibox.spec import Precision
-
-TARGET_KEY = "multibox.target"
+from multibox.spec import TARGET_KEY, Precision
 
 
 @dataclass(frozen=True)

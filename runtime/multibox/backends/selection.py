@@ -7,7 +7,7 @@ from multibox.backends.onnx_runtime import OnnxRuntimeBackend, has_cuda_provider
 from multibox.backends.open_vino import OpenVinoBackend
 from multibox.backends.protocol import Backend
 from multibox.backends.tensorrt.library import installed_library
-from multibox.devices import cpu_has_bfloat16, find_gpu, gpu_ordinal, has_gpu, thread_count
+from multibox.devices import cpu_has_bfloat16, cpu_has_vnni, find_gpu, gpu_ordinal, has_gpu, thread_count
 from multibox.errors import ModelError, OptionError
 from multibox.extras import install_command, is_installed
 from multibox.model_files import DESCRIPTIONS, Kind, check_runs_on_gpu, model_kind, other_form_hint, read_onnx_spec
@@ -72,6 +72,9 @@ def open_backend(
         if gpu_named or (has_cuda_provider() and has_gpu()):
             return OnnxRuntimeBackend(path, find_gpu(ordinal), threads)
     opened = open_on_cpu(path, CPU_ORDER[spec.precision] if backend is None else (backend,), threads)
+    if (spec.precision, opened.name) == ("int8-tensorrt", "openvino") and not cpu_has_vnni():
+        opened.close()
+        raise ModelError(f"On OpenVINO without VNNI, the sums in {path} would saturate. {other_form_hint(spec, path)}")
     _mention_faster(spec, path, for_want_of_openvino=backend is None and opened.name != "openvino")
     return opened
 

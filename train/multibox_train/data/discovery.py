@@ -3,6 +3,7 @@
 import logging
 
 from multibox.errors import DataError
+from multibox.images import IMAGE_SUFFIXES
 from multibox_train.data.formats import coco, cvat, label_studio, open_images, tensorflow_csv, voc, yolo
 from multibox_train.data.photo_splits import split_by_photos
 from multibox_train.data.records import Labels
@@ -15,7 +16,10 @@ FORMATS = (voc, tensorflow_csv, coco, yolo, cvat, open_images, label_studio)
 
 
 def find_labels(source: Source) -> Labels:
-    """Of several formats, the first that has splits is read, or else the first."""
+    """Of several formats, the first that has splits is read, or else the first.
+
+    Labels that cannot be read stop all, unless others cover at least half of the photos.
+    """
     found: list[Labels] = []
     errors = []
     for reader in FORMATS:
@@ -26,6 +30,8 @@ def find_labels(source: Source) -> Labels:
     if not found:
         raise errors[0] if errors else _nothing_found(source)
     chosen = next((labels for labels in found if len(labels.splits) > 1), found[0])
+    if errors and 2 * sum(len(read()) for read in chosen.splits.values()) < len(source.nearby(*IMAGE_SUFFIXES)):
+        raise DataError(f"{errors[0]} To use the few {chosen.format} labels there instead, name their file or folder.")
     if others := ", ".join(labels.format for labels in found if labels is not chosen):
         log.warning("Reading the %s labels. There are others (%s): name their file or folder.", chosen.format, others)
     for failure in errors:

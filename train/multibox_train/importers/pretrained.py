@@ -15,7 +15,11 @@ from multibox_train.models.network import Network
 
 
 def pretrained_network(name: Path) -> Network:
-    return convert(pretrained_weights(name), "coco").network
+    path = pretrained_weights(name)
+    try:
+        return convert(path, "coco").network
+    except ModelError as error:
+        raise ModelError(f"{path} is damaged, or is not {name}. Delete it, and it is downloaded again.") from error
 
 
 def pretrained_weights(name: Path) -> Path:

@@ -33,12 +33,15 @@ class _Ignored:
 _NUMPY_MAKERS = [f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("scalar", "_reconstruct")]
 _PLAIN_CLASSES = argparse.Namespace, np.dtype, np.ndarray, PosixPath, WindowsPath, PurePosixPath, PureWindowsPath
 PLAIN_VALUES = (*_NUMPY_MAKERS, *(f"{kind.__module__}.{kind.__name__}" for kind in _PLAIN_CLASSES))
+STAND_INS: list[Any] = [(_Ignored, name) for name in PLAIN_VALUES]
+STAND_INS += [(_Ignored, f"builtins.{name}") for name in ("dict", "float", "int", "list")]  # what a defaultdict makes
+STAND_INS.append((lambda *_: {}, "collections.defaultdict"))
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
     """Every tensor, under the dotted keys that lead to it: {"model": {"a.weight": ...}} gives "model.a.weight"."""
     try:
-        with warnings.catch_warnings(), torch.serialization.safe_globals([(_Ignored, name) for name in PLAIN_VALUES]):
+        with warnings.catch_warnings(), torch.serialization.safe_globals(STAND_INS):
             warnings.simplefilter("ignore")  # about old pickle protocols and storage classes
             if path.suffix.lower() == ".safetensors":
                 return safetensors.torch.load_file(path)

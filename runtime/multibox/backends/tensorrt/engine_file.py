@@ -11,7 +11,7 @@ import msgspec
 
 from multibox.backends.tensorrt.library import LibraryName
 from multibox.errors import ModelError
-from multibox.model_files import read_model_bytes
+from multibox.model_files import TENSORRT_SUFFIX, read_model_bytes, tensorrt_form
 from multibox.outputs import together, write_atomically
 from multibox.spec import FORMAT_VERSION, MAX_TEXT, METADATA_KEY, ModelSpec, Precision, decode_versioned
 
@@ -57,9 +57,15 @@ def facts_path(path: Path) -> Path:
     return path.with_name(path.name + ".json")
 
 
+def source_beside(path: Path, precision: Precision) -> Path:
+    """The ONNX file of an engine's name. An INT8 export has two, and engines come from the second."""
+    source = path.with_suffix(".onnx")
+    return tensorrt_form(source) if precision == "int8-tensorrt" and not path.stem.endswith(TENSORRT_SUFFIX) else source
+
+
 def rebuild_hint(path: Path, precision: Precision = "fp32") -> str:
     option = " --precision fp16" if precision == "fp16" else ""
-    return f"Rebuild it on this machine: multibox build {path.with_suffix('.onnx')} -o {path}{option}"
+    return f"Rebuild it on this machine: multibox build {source_beside(path, precision)} -o {path}{option}"
 
 
 def write_engine(path: Path, engine: Engine) -> None:

@@ -11,7 +11,14 @@ from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
 
 from multibox.backends.tensorrt.building import DEFAULT_MAX_BATCH, build_engine, target_for
-from multibox.backends.tensorrt.engine_file import Engine, read_engine, rebuild_hint, sha256, write_engine
+from multibox.backends.tensorrt.engine_file import (
+    Engine,
+    read_engine,
+    rebuild_hint,
+    sha256,
+    source_beside,
+    write_engine,
+)
 from multibox.backends.tensorrt.executor import EngineExecutor
 from multibox.backends.tensorrt.library import Library, installed_library, load_library
 from multibox.cache import cache_path
@@ -26,7 +33,7 @@ def open_engine(path: Path, ordinal: int) -> CudaPipeline:
     """Run a named engine, unless it is older than the ONNX file of its name, or was built for something else."""
     engine = read_engine(path)
     gpu = find_gpu(ordinal)  # before TensorRT is touched: with no driver, it crashes
-    source, hint = path.with_suffix(".onnx"), rebuild_hint(path, engine.facts.spec.precision)
+    source, hint = source_beside(path, engine.facts.spec.precision), rebuild_hint(path, engine.facts.spec.precision)
     if source.is_file() and sha256(read_model_bytes(source)) != engine.facts.onnx_sha256:
         raise ModelError(f"{path} is stale: it was not built from the {source.name} beside it. {hint}")
     built_with = engine.facts.target.library
