@@ -65,7 +65,8 @@ def command(*words):
 
 
 def out(name):
-    return Path(f"out-{os.getpid()}-{name}")
+    """A path in the folder that this measurement's outputs go to."""
+    return Path(os.environ["SCALING_OUT"], name)
 
 
 def detector(model=None, **options):
@@ -349,7 +350,8 @@ def measure(kit, index, size, profile):
 
 
 def in_new_process(*arguments):
-    with ProcessPoolExecutor(1, get_context("fork")) as pool:
+    with TemporaryDirectory() as folder, ProcessPoolExecutor(1, get_context("fork")) as pool:
+        os.environ["SCALING_OUT"] = folder
         return pool.submit(measure, *arguments).result()
 
 
