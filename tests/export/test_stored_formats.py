@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 import safetensors.numpy
+from msgspec.structs import replace
 from safetensors import safe_open
 
 from multibox import ModelError
@@ -82,6 +83,20 @@ def test_a_newer_run_is_refused_by_its_version(run, changes):
     for reading in (run.read_state, run.check_unused):
         with pytest.raises(ModelError, match=rf"resume\.state has format version {NEWEST_VERSION + 1}.*Upgrade"):
             reading()
+
+
+@pytest.mark.parametrize(
+    ("part", "change"),
+    [
+        *(("settings", change) for change in ({"train_photos": 0}, {"seed": -1}, {"model": "grid"})),
+        *(("journal", change) for change in ({"steps": -5}, {"rows": [{}]})),
+    ],
+)
+def test_a_run_with_impossible_notes_is_refused(run, part, change):
+    state = run.read_state()
+    run.write_state(state._replace(**{part: replace(getattr(state, part), **change)}))
+    with pytest.raises(ModelError, match=r"resume\.state is damaged"):
+        run.read_state()
 
 
 @pytest.mark.parametrize("name", ["grid.safetensors", "tiny.onnx", "tiny.engine"])

@@ -81,6 +81,8 @@ class RunFolder:
     def read_state(self) -> RunState:
         settings, spec, journal = self._read_notes()
         checked_architecture(spec, self.state)
+        if not _could_be_ours(settings, spec, journal):
+            raise ModelError(f"{self.state} is damaged (no run has such settings or history). {RESTART_ADVICE}")
         with self._explaining_damage():
             tensors = safetensors.torch.load(self.state.read_bytes())  # not mapped, as it will be replaced
         return RunState(settings, spec, journal, tensors)
@@ -106,3 +108,13 @@ class RunFolder:
             yield
         except (SafetensorError, OSError, KeyError, RecursionError, msgspec.DecodeError) as error:
             raise ModelError(f"{self.state} is damaged ({error}). {RESTART_ADVICE}") from error
+
+
+def _could_be_ours(settings: Settings, spec: ModelSpec, journal: Journal) -> bool:
+    """What training takes for granted, beyond the fields' types."""
+    return (
+        settings.model == spec.architecture
+        and min(settings.processes, settings.train_photos) > 0
+        and min(settings.seed, settings.epochs or 0, journal.steps, journal.val_photos) >= 0
+        and all(row.keys() >= {"epoch", "seconds", "loss"} for row in journal.rows)
+    )
