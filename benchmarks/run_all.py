@@ -124,6 +124,7 @@ class Parts:
 
     def data(self):
         run("check_scale.py")
+        run("scaling.py")
         run("train_memory.py", "--seconds", 30)
 
     def gpu(self):

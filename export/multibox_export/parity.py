@@ -93,8 +93,8 @@ def generated_images() -> Iterator[Pixels]:
     """Colourful blobs at several scales: swapped channels or axes cannot hide in them."""
     rng = np.random.default_rng(0)
     for size in GENERATED_SIZES:
-        layers = [cv2.resize(rng.uniform(-64, 64, (cells, cells, 3)), size) for cells in (4, 9, 31, 97)]
-        yield (128 + np.sum(layers, axis=0)).clip(0, 255).astype(np.uint8)
+        layers = (cv2.resize(rng.uniform(-64, 64, (cells, cells, 3)), size) for cells in (4, 9, 31, 97))
+        yield np.clip(128 + sum(layers), 0, 255).astype(np.uint8)
 
 
 def generated_shapes(count: int) -> Iterator[Pixels]:

@@ -17,6 +17,7 @@ from multibox.extras import require
 from multibox.spec import INPUT_NAME, OUTPUT_NAMES
 from multibox_export.calibration import body_nodes, by_input_channel, equalise, observe
 from multibox_export.edge_softmax import replace_edge_softmax
+from multibox_export.graph_cleaning import drop_unused_weights
 
 Form = Literal["int8", "int8-tensorrt"]
 SENSITIVITY_IMAGES = 16
@@ -56,9 +57,7 @@ class Quantiser:
                 node.input[0] = self._convolutions[node.name].input[0]
         if form == "int8" and self._spec.architecture == "ssd-fast":
             replace_edge_softmax(model.graph, len(self._spec.labels))
-        used = {name for node in model.graph.node for name in node.input}
-        for tensor in [tensor for tensor in model.graph.initializer if tensor.name not in used]:
-            model.graph.initializer.remove(tensor)
+        drop_unused_weights(model.graph)
         onnx.helper.set_model_props(model, self._spec.in_precision(form).to_metadata())
         return model
 
