@@ -8,7 +8,9 @@ import pytest
 
 from multibox import Detector
 from multibox.extras import is_installed
+from multibox_export.parity import compare
 from multibox_tools.timing import take_turns
+from support.formats import FOLDER
 
 
 @pytest.fixture
@@ -97,6 +99,28 @@ def test_train_then_eval(cli, scenes, tmp_path):
     assert f"last.safetensors  AP {accuracy['ap']:.3f}  AP50 {accuracy['ap50']:.3f}" in result.stdout
     assert (accuracy["images"], list(accuracy["per_class"])) == (12, ["circle", "square", "triangle"])
     assert json.loads(cli("inspect", tmp_path / "best.safetensors", "--json").stdout)["spec"]["width"] == 96
+
+
+def test_verify_leaves_out_a_folders_damaged_photo_but_not_a_named_one(cli, fast, photos):
+    whole = json.loads(cli("verify", fast.onnx, fast.onnx, photos, "--json", "--device=cpu").stdout)
+    (cut := photos / "cut.jpg").write_bytes((photos / "a/x.jpg").read_bytes()[:-500])
+    result = cli("verify", fast.onnx, fast.onnx, photos, "--json", "--device=cpu")
+    assert (result.exit_code, json.loads(result.stdout), whole["images"]) == (0, whole, 2)
+    assert f"Left out: Cannot read {cut}" in result.stderr
+    assert_one_error(cli("verify", fast.onnx, fast.onnx, photos, cut, "--device=cpu"), str(cut))
+
+
+def test_verify_gives_a_photo_the_colours_that_detect_does(cli, fast, photos):
+    with Detector(fast.onnx, device="cpu") as detector:
+        expected = compare(detector.backend, detector.backend, [photos / "a/x.jpg"])
+    found = json.loads(cli("verify", fast.onnx, fast.onnx, photos / "a", "--json", "--device=cpu").stdout)
+    assert (found["lowest_score"], found["detections"]) == (expected.lowest_score, expected.detections)
+
+
+@pytest.mark.parametrize(("version", "shown"), [("v1", True), ("v3", False)])
+def test_inspect_shows_box_coding_only_for_a_model_with_priors(cli, version, shown):
+    rows = [line.split()[0] for line in cli("inspect", FOLDER / version / "tiny.onnx").stdout.splitlines()]
+    assert ("variances" in rows, "clip_priors" in rows, "priors" in rows) == (shown, shown, True)
 
 
 def test_eval_refuses_data_of_other_classes(cli, fast, scenes):

@@ -4,7 +4,8 @@ import json
 import logging
 import sys
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import click
 import msgspec
@@ -33,7 +34,7 @@ class Footer:
         with self._lock:
             text = self._text
             self.show("")
-            click.echo(line, err=err)
+            click.echo(line, sys.stderr if err else None)  # click's own stream would go around train's bar
             self.show(text)
 
 
@@ -44,6 +45,18 @@ def console(stderr: bool = False) -> Console:
     """Markup is off, so that labels and paths with brackets stay text."""
     width = None if (sys.stderr if stderr else sys.stdout).isatty() else PIPED_WIDTH
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
+
+
+@contextmanager
+def working(text: str) -> Iterator[None]:
+    """Says so at the foot of a terminal. Nothing spins: the thread that drew it would show in bench's times."""
+    terminal = console(stderr=True)
+    if sys.stderr.isatty() and not (terminal.is_dumb_terminal or terminal.legacy_windows):
+        footer.show(f"{text}...")
+    try:
+        yield
+    finally:
+        footer.show("")
 
 
 def print_line(text: str) -> None:

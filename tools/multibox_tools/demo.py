@@ -13,6 +13,7 @@ from multibox import MultiboxError
 from multibox.backends.selection import can_run_engines
 from multibox.devices import has_gpu
 from multibox.extras import is_installed, require
+from multibox.interruption import deferring_stop
 from multibox.outputs import check_writable
 from multibox_export.engines import ARCH_WITHOUT_GPU
 from multibox_export.loading import require_training
@@ -61,5 +62,8 @@ def _run(program: str, *arguments: object) -> None:
     join = subprocess.list2cmdline if os.name == "nt" else shlex.join
     click.secho(f"\n$ {join([program, *words])}", bold=True)
     subcommand = ["export"] if program == "export-ssd" else []
-    if subprocess.run([sys.executable, "-m", "multibox_tools", *subcommand, *words], check=False).returncode:
+    with deferring_stop():  # Ctrl-C reaches the command too, which subprocess would kill before it has saved
+        status = subprocess.run([sys.executable, "-m", "multibox_tools", *subcommand, *words], check=False).returncode
+    if status:
+        click.echo()  # if a closed pipe stopped the command, this ends the demo as quietly
         raise MultiboxError("The demo stopped at the command above. Run multibox doctor to check the installation.")

@@ -5,8 +5,8 @@ import click
 from multibox import OptionError
 from multibox.extras import require
 from multibox.video.sources import resolve_sources
-from multibox_tools.commands.shared import PATH, Command, backend_options, json_option, score_option
-from multibox_tools.console import console, print_json, print_table
+from multibox_tools.commands.shared import PATH, Command, Number, backend_options, json_option, score_option
+from multibox_tools.console import print_json, print_table, working
 
 
 @click.command(cls=Command)
@@ -16,7 +16,12 @@ from multibox_tools.console import console, print_json, print_table
 )
 @click.option("--batch", type=click.IntRange(1, 1024), metavar="N", default=1, help="Frames a call. Default: 1.")
 @click.option(
-    "--time", "seconds", type=click.FloatRange(0, 3600), metavar="SECONDS", default=3.0, help="For each model."
+    "--time",
+    "seconds",
+    type=Number(0, 3600),
+    metavar="SECONDS",
+    default=3.0,
+    help="How long to time each model. Default: 3.",
 )
 @score_option
 @backend_options("all")
@@ -32,7 +37,10 @@ def bench(
     threads: int | None,
     as_json: bool,
 ) -> None:
-    """Time frame in to detections out. Several models take turns."""
+    """Time frame in to detections out.
+
+    MODEL is a checkpoint, an ONNX file or an engine. Several take turns.
+    """
     from multibox_tools.benchmark import Setup, benchmark, load_frames, setups_here
 
     setups = [Setup(model, backend, device, threads, score) for model in models]
@@ -41,7 +49,7 @@ def bench(
     feeds = [] if source is None else resolve_sources([source])
     if feeds and (len(feeds) > 1 or not feeds[0].paths):
         raise OptionError("--source is one video file, or images. A camera has its own pace: record a clip of it.")
-    with console(stderr=True).status("Timing"):
+    with working("Timing"):
         if feeds and feeds[0].kind == "video":
             require("av", "video")
             from multibox_tools.video_benchmark import benchmark_video

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from multibox_tools.commands.shared import PATH, Command, images_option, json_option, parse_size
-from multibox_tools.console import console, print_json, print_table
+from multibox_tools.commands.shared import PATH, Command, images_option, json_option, out_option, parse_size, val_option
+from multibox_tools.console import print_json, print_table, working
 
 if TYPE_CHECKING:
     from multibox_train.data.box_sizes import BoxSizes
@@ -16,10 +16,10 @@ LISTED_OF_A_KIND = 10
 
 @click.command(cls=Command)
 @click.argument("data", type=PATH)
-@click.option("--val", type=PATH, help="Validation data, as for train.")
+@val_option
 @images_option
 @click.option("--size", callback=parse_size, metavar="N|WxH", help="The model's input size. Default: 320.")
-@click.option("--out", "-o", type=PATH, help="The contact sheet, a .jpg or .png file. Default: one in the cache.")
+@out_option("FILE", "The contact sheet, a .jpg or .png file. Default: one in the cache.")
 @click.option("--labels-only", is_flag=True, help="Open no image, and draw no sheet.")
 @json_option
 def check(
@@ -31,7 +31,10 @@ def check(
     labels_only: bool,
     as_json: bool,
 ) -> None:
-    """Count DATA's boxes, draw some, and list its problems. Exits with 1 if train would refuse it."""
+    """Count DATA's boxes, draw some, and list its problems.
+
+    DATA is a folder or a label file. The exit status is 1 if train would refuse it.
+    """
     from multibox.images import check_image_output
     from multibox_tools.data_sheet import write_data_sheet
     from multibox_train.data.report import DEFAULT_INPUT_SIZE, check_dataset
@@ -40,7 +43,7 @@ def check(
         raise click.UsageError("--labels-only draws no sheet. Leave out it or --out.")
     if out:
         check_image_output(out)
-    with console(stderr=True).status(f"Checking {data}"):
+    with working("Checking"):
         report = check_dataset(data, val, images, size or DEFAULT_INPUT_SIZE, labels_only)
         sheet = write_data_sheet(report, out) if report.images_read and report.samples else None
     if as_json:

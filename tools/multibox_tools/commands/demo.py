@@ -2,14 +2,21 @@ from pathlib import Path
 
 import click
 
-from multibox_tools.commands.shared import PATH, Command
+from multibox_tools.commands.shared import PATH, Command, Number, out_option
 
 
 @click.command(cls=Command)
-@click.option("--out", "-o", type=PATH, default="multibox-demo", show_default=True, help="The folder to work in.")
-@click.option("--data", type=PATH, help="Your own data, trained from ImageNet weights. Default: generated scenes.")
+@out_option("DIR", "The folder to work in. Default: multibox-demo.", default="multibox-demo")
 @click.option(
-    "--time", "seconds", type=click.FloatRange(0, min_open=True), metavar="SECONDS", default=60.0, help="To train."
+    "--data", type=PATH, metavar="DATA", help="Your own data, trained from ImageNet weights. Default: generated scenes."
+)
+@click.option(
+    "--time",
+    "seconds",
+    type=Number(0, min_open=True),
+    metavar="SECONDS",
+    default=60.0,
+    help="How long to train. Default: 60.",
 )
 def demo(out: Path, data: Path | None, seconds: float) -> None:
     """Run the whole chain, showing each command."""

@@ -15,7 +15,7 @@ from multibox import Detector, Result, Source, SourceError, Stream
 from multibox.interruption import deferring_stop, unwinding_on_sigterm
 from multibox.video.redaction import CREDENTIALS, redacted
 from multibox.video.sources import URL, resolve_sources
-from multibox_tools.commands.shared import Command, backend_options, iou_option, json_option, score_option
+from multibox_tools.commands.shared import Command, Number, backend_options, iou_option, json_option, score_option
 from multibox_tools.console import notice, print_json, print_line, print_table
 from multibox_tools.output_files import OutputFiles
 from multibox_tools.output_plan import plan_outputs
@@ -24,7 +24,6 @@ from multibox_tools.window import Window
 
 NAMED = re.compile(r"([^=/\\:@?]+)=(.+)", re.DOTALL)  # a URL has one of those signs before any "="
 POLL_SECONDS, STATUS_SECONDS = 0.05, 0.25
-INTERRUPTED = 130
 
 
 def _local_path(text: str) -> str:
@@ -57,7 +56,7 @@ def _key_and_value(text: str) -> tuple[str, str]:
     help="A .jsonl or .csv file; or, with the boxes drawn, a video (.mp4, .mov, .mkv), picture or folder. Repeatable.",
 )
 @click.option("--show", is_flag=True, help="Show the boxes in a window. q or Esc stops.")
-@click.option("--max-fps", type=click.FloatRange(0, min_open=True), metavar="N", help="Frames a second, a source.")
+@click.option("--max-fps", type=Number(0, min_open=True), metavar="N", help="Most frames a second from each source.")
 @click.option("--live", is_flag=True, help="Treat every source as a camera: the newest frame wins.")
 @click.option(
     "--option",
@@ -73,14 +72,13 @@ def _key_and_value(text: str) -> tuple[str, str]:
 def detect(**options: Any) -> None:
     """Find objects in images, videos, webcams and streams.
 
+    MODEL is a checkpoint, an ONNX file, an engine, or torchvision:ssdlite320 for COCO's classes.
+
     SOURCE is an image, a video, a folder, a quoted glob, a webcam's number, or a URL such as rtsp://camera/1.
     NAME=SOURCE names one. A source that fails is reported, the rest are still done, and the exit status is 1.
     """
-    try:
-        with unwinding_on_sigterm():
-            failed = _detect(**options)
-    except KeyboardInterrupt:
-        raise click.exceptions.Exit(INTERRUPTED) from None
+    with unwinding_on_sigterm():
+        failed = _detect(**options)
     if failed:
         raise click.exceptions.Exit(1)
 

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from multibox_tools.commands.shared import PATH, Command, backend_options, images_option, json_option
-from multibox_tools.console import console, notice, print_json, print_table
+from multibox_tools.commands.shared import PATH, Command, backend_options, images_option, json_option, out_option
+from multibox_tools.console import notice, print_json, print_table, working
 
 if TYPE_CHECKING:
     from multibox_train.metrics.summary import FullAccuracy, FullClassAccuracy
@@ -14,18 +14,22 @@ if TYPE_CHECKING:
 @click.command("eval", cls=Command)
 @click.argument("model", type=PATH)
 @click.argument("data", type=PATH)
-@click.option("--out", type=PATH, metavar="DIR", help="Write curves, a confusion matrix and the worst images here.")
+@out_option("DIR", "Write curves, a confusion matrix and the worst images here.")
 @images_option
 @backend_options()
 @json_option
 def evaluate(model: Path, data: Path, out: Path | None, images: Path | None, as_json: bool, **options: Any) -> None:
-    """Measure COCO and VOC AP on DATA: on its validation split, where it has one."""
+    """Measure COCO and VOC AP on labelled photos.
+
+    MODEL is a checkpoint, an ONNX file or an engine. It runs on DATA's validation split, or on all of DATA if it has
+    none.
+    """
     from multibox_export.loading import open_model
     from multibox_train.data import load_evaluation_split
     from multibox_train.evaluation import evaluate_fully
 
     split = load_evaluation_split(data, images)
-    with closing(open_model(model, **options)) as backend, console(stderr=True).status(f"Scoring {len(split)} images"):
+    with closing(open_model(model, **options)) as backend, working(f"Scoring {len(split)} images"):
         accuracy = evaluate_fully(backend, split, out, inputs=(model, data))
     if as_json:
         print_json(accuracy)

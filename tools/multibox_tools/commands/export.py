@@ -4,19 +4,35 @@ from typing import Any
 import click
 
 from multibox import OptionError
-from multibox_tools.commands.shared import PATH, Command, budget_option, images_option, score_option, val_option
+from multibox_tools.commands.shared import (
+    HELP_SETTINGS,
+    PATH,
+    Command,
+    budget_option,
+    images_option,
+    out_option,
+    score_option,
+    val_option,
+)
+from multibox_tools.console import working
 
 
-@click.command(cls=Command, context_settings={"help_option_names": ["-h", "--help"]})
+@click.command(cls=Command, context_settings=HELP_SETTINGS)
 @click.argument("checkpoint", type=PATH)
-@click.option("--out", "-o", type=PATH, required=True, help="The .onnx file to write, or Triton's repository.")
+@out_option("PATH", "The .onnx file to write, or Triton's repository.", required=True)
 @click.option(
     "--precision",
     type=click.Choice(["fp32", "fp16", "bf16", "int8"], case_sensitive=False),
     default="fp32",
-    help="fp16 is for GPUs, and bf16 for CPUs that have it. int8 writes a file for CPUs and one for TensorRT.",
+    help="fp16 is for GPUs, and bf16 for CPUs that have it. int8 writes a file for CPUs and one for TensorRT. "
+    "Default: fp32.",
 )
-@click.option("--data", type=PATH, help="Labelled photos, to calibrate int8 and to measure a lower precision's AP.")
+@click.option(
+    "--data",
+    type=PATH,
+    metavar="DATA",
+    help="Labelled photos, to calibrate int8 and to measure a lower precision's AP.",
+)
 @val_option
 @images_option
 @budget_option
@@ -26,7 +42,7 @@ from multibox_tools.commands.shared import PATH, Command, budget_option, images_
     help="Write what another program loads. nms is one graph from an image to its boxes.",
 )
 @score_option
-@click.option("--name", help="The model's name in Triton's repository. Default: multibox.")
+@click.option("--name", metavar="NAME", help="The model's name in Triton's repository. Default: multibox.")
 def export(
     checkpoint: Path,
     out: Path,
@@ -41,7 +57,8 @@ def export(
 ) -> None:
     """Export CHECKPOINT to an ONNX file, checked against PyTorch.
 
-    With --target, CHECKPOINT may also be an ONNX file from export, optimize or import.
+    With --target, CHECKPOINT may also be an ONNX file from export, optimize or import, and --score is fixed
+    in the result.
     """
     from multibox_export.loading import require_checkpoint
 
@@ -68,14 +85,17 @@ def export(
     from multibox_train.data import load_dataset
 
     if precision == "fp32":
-        report = export_onnx(checkpoint, out)
+        with working("Exporting"):
+            report = export_onnx(checkpoint, out)
         click.echo(
             f"{_wrote(out)} It gives PyTorch's tensors, and the same "
             f"{report.detections} detections on {report.images} generated images."
         )
         return
     dataset = load_dataset(data, val, images) if data else None
-    for path, graph, accuracy in export_lossy(checkpoint, out, precision, dataset, max_ap_drop):
+    with working("Exporting"):
+        written = export_lossy(checkpoint, out, precision, dataset, max_ap_drop)
+    for path, graph, accuracy in written:
         verdict = accuracy or "it agrees with FP32 on generated images; --data would measure its AP"
         click.echo(f"{_wrote(path)} In {graph.description}, {verdict}.")
     if precision == "fp16":
@@ -85,7 +105,8 @@ def export(
 def _deploy(model: Path, out: Path, target: str, score: float | None, name: str | None) -> None:
     from multibox_export.targets.exporting import export_target
 
-    (path, *others), verdict, usage = export_target(model, out, target, score=score, name=name)
+    with working("Exporting"):
+        (path, *others), verdict, usage = export_target(model, out, target, score=score, name=name)
     click.echo(f"{_wrote(path)} {verdict}")
     for other in others:
         click.echo(f"Wrote {other}.")

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from multibox_tools.commands.shared import PATH, Command, iou_option, parse_size, score_option
+from multibox_tools.commands.shared import PATH, Command, iou_option, out_option, parse_size, score_option
 
 
 def _colour(text: str) -> tuple[float, ...]:
@@ -19,10 +19,10 @@ def _colour(text: str) -> tuple[float, ...]:
 
 @click.command("import", cls=Command)
 @click.argument("file", type=PATH)
-@click.option("--out", "-o", type=PATH, required=True, help="A .safetensors file, or .onnx for an ONNX file.")
+@out_option("FILE", "The .safetensors file to write, or the .onnx file if FILE is one.", required=True)
 @click.option("--labels", type=PATH, metavar="FILE|coco|voc", help="The classes' names, one on each line.")
 @click.option("--size", callback=parse_size, metavar="N|WxH", help="The input size, where FILE does not settle it.")
-@click.option("--mean", type=_colour, metavar="M|R,G,B", help="Taken from each pixel, in grey levels (0 to 255).")
+@click.option("--mean", type=_colour, metavar="M|R,G,B", help="Subtracted from each pixel, in grey levels (0 to 255).")
 @click.option("--std", type=_colour, metavar="S|R,G,B", help="What each pixel is then divided by.")
 @click.option("--bgr", is_flag=True, help="The ONNX graph takes its channels as BGR.")
 @score_option

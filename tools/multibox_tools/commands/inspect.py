@@ -20,6 +20,9 @@ def inspect(file: Path, as_json: bool) -> None:
     levels = (f"{level['columns']}x{level['rows']}x{len(level['sizes'])}" for level in facts["spec"]["priors"])
     rows = {"kind": f"{facts['kind']}, {facts['bytes'] / 1e6:.1f} MB", **facts["spec"]}
     rows["priors"] = f"{facts['tensors']['offsets'][1]:,} ({', '.join(levels) or 'decoded in the graph'})"
+    del rows["corner_count"]  # the row above has it
+    if not facts["spec"]["priors"]:
+        del rows["variances"], rows["clip_priors"]
     rows |= facts["tensors"] | facts["details"]
     shown = {key: ", ".join(map(str, item)) if isinstance(item, list | tuple) else item for key, item in rows.items()}
     print_table(("", ""), [row for row in shown.items() if row[1] is not None], left=2)

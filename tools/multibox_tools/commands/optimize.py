@@ -8,35 +8,37 @@ from multibox_tools.commands.shared import (
     PATH,
     START_AND_EXIT_SECONDS,
     Command,
+    Number,
     budget_option,
     device_option,
     images_option,
     json_option,
+    out_option,
     threads_option,
     val_option,
 )
-from multibox_tools.console import notice, print_json, print_table
+from multibox_tools.console import notice, print_json, print_table, working
 
 
 @click.command(cls=Command)
 @click.argument("checkpoint", type=PATH)
-@click.option("--data", type=PATH, required=True, help="The labelled photos that it was trained on.")
-@click.option("--out", "-o", type=PATH, required=True, help="The .onnx file to write.")
+@click.option("--data", type=PATH, metavar="DATA", required=True, help="The labelled photos that it was trained on.")
+@out_option("FILE", "The .onnx file to write.", required=True)
 @val_option
 @images_option
 @budget_option
 @click.option(
     "--time",
     "seconds",
-    type=click.FloatRange(0, 1e6, min_open=True),
+    type=Number(0, 10**6, min_open=True),
     metavar="SECONDS",
     default=300.0,
-    help="Fit the search in this. Default: 300.",
+    help="Finish the search within this time. Default: 300.",
 )
 @click.option(
     "--backend",
     type=click.Choice(["tensorrt", "onnxruntime", "openvino"], case_sensitive=False),
-    help="Default: the fastest that works here for each precision.",
+    help="What runs the model. Default: the fastest that works here for each precision.",
 )
 @device_option
 @threads_option
@@ -44,7 +46,10 @@ from multibox_tools.console import notice, print_json, print_table
 def optimize(
     checkpoint: Path, data: Path, out: Path, val: Path | None, images: Path | None, as_json: bool, **options: Any
 ) -> None:
-    """Find the fastest precision and input size of CHECKPOINT that keep its AP, on this machine."""
+    """Export the fastest form of CHECKPOINT that keeps its AP.
+
+    Lower precisions and smaller input sizes are timed on this machine, so run it where the model will run.
+    """
     started = perf_counter() - START_AND_EXIT_SECONDS
     from multibox_export.loading import require_checkpoint
     from multibox_train.data import load_dataset
@@ -52,7 +57,8 @@ def optimize(
     require_checkpoint(checkpoint)
     from multibox_tools.optimization import optimize as search
 
-    outcome = search(checkpoint, load_dataset(data, val, images), out, started=started, report=notice, **options)
+    with working("Searching"):
+        outcome = search(checkpoint, load_dataset(data, val, images), out, started=started, report=notice, **options)
     first, chosen = outcome.rows[0], outcome.chosen
     if outcome.out_of_time:
         notice("The time ran out before the search ended. A longer --time may find a faster model.")

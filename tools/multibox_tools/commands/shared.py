@@ -2,6 +2,7 @@
 
 import io
 import logging
+import math
 import os
 import re
 import sys
@@ -17,6 +18,8 @@ from multibox_tools.console import NoticeHandler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path)
+HELP_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
+INTERRUPTED = 130  # as a shell reports Ctrl-C
 START_AND_EXIT_SECONDS = 1.5  # the interpreter's own, which --time covers too
 
 
@@ -41,6 +44,8 @@ class Command(click.Command):
         logger.addHandler(handler)
         try:
             return super().invoke(ctx)
+        except KeyboardInterrupt:
+            raise click.exceptions.Exit(INTERRUPTED) from None
         except BrokenPipeError:
             raise  # click ends quietly
         except (MultiboxError, OSError) as error:
@@ -55,9 +60,22 @@ class Command(click.Command):
 
 
 class Group(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        """In the order of the work, not of the alphabet."""
+        return list(self.commands)
+
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         """What stands in the command's place may be a URL."""
         return super().resolve_command(ctx, [redacted(args[0]), *args[1:]])
+
+
+class Number(click.FloatRange):
+    """click's own range lets NaN through."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        if math.isnan(number := float(super().convert(value, param, ctx))):
+            self.fail(f"{value} is not a number.", param, ctx)
+        return number
 
 
 def censoring(arguments: list[str]) -> Callable[[str], str]:
@@ -78,18 +96,34 @@ def parse_size(_context: click.Context, _parameter: click.Parameter, text: str |
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Write only JSON to standard output.")
-images_option = click.option("--images", type=PATH, help="The images' folder, where it is not inside DATA.")
-val_option = click.option("--val", type=PATH, help="Validation data. Default: DATA's own split, or a fifth held out.")
-budget_option = click.option(
-    "--max-ap-drop", type=click.FloatRange(0, 1), metavar="AP", default=0.01, help="The AP that may go. Default: 0.01."
+images_option = click.option("--images", type=PATH, metavar="DIR", help="The images' folder, if it is outside DATA.")
+val_option = click.option(
+    "--val", type=PATH, metavar="DATA", help="Validation data. Default: DATA's own split, or a fifth held out."
 )
-device_option = click.option("--device", metavar="cpu|cuda|cuda:N", help="Default: a GPU where one works.")
-threads_option = click.option("--threads", type=click.IntRange(min=1), metavar="N", help="CPU threads for the network.")
-score_option = click.option("--score", type=click.FloatRange(0, 1), metavar="S", help="Default: the model's threshold.")
-iou_option = click.option("--iou", type=click.FloatRange(0, 1), metavar="T", help="NMS overlap. Default: the model's.")
+budget_option = click.option(
+    "--max-ap-drop", type=Number(0, 1), metavar="AP", default=0.01, help="The AP that may be lost. Default: 0.01."
+)
+device_option = click.option(
+    "--device", metavar="cpu|cuda|cuda:N", help="Where to run. Default: a GPU where one works."
+)
+threads_option = click.option(
+    "--threads", type=click.IntRange(min=1), metavar="N", help="CPU threads for the network. Default: suits the cores."
+)
+score_option = click.option(
+    "--score", type=Number(0, 1), metavar="S", help="The score that a detection must pass. Default: the model's."
+)
+iou_option = click.option(
+    "--iou", type=Number(0, 1), metavar="T", help="The overlap above which NMS drops a box. Default: the model's."
+)
+
+
+def out_option(metavar: str, help: str, **settings: Any) -> Callable[[Function], Function]:
+    return click.option("--out", "-o", type=PATH, metavar=metavar, help=help, **settings)
 
 
 def backend_options(*more_backends: str) -> Callable[[Function], Function]:
     names = click.Choice(["tensorrt", "onnxruntime", "openvino", "torch", *more_backends], case_sensitive=False)
-    backend_option = click.option("--backend", type=names, help="Default: the fastest that works here.")
+    backend_option = click.option(
+        "--backend", type=names, help="What runs the model. Default: the fastest that works here."
+    )
     return lambda function: backend_option(device_option(threads_option(function)))

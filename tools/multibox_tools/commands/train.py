@@ -10,8 +10,10 @@ from multibox_tools.commands.shared import (
     PATH,
     START_AND_EXIT_SECONDS,
     Command,
+    Number,
     device_option,
     images_option,
+    out_option,
     parse_size,
     threads_option,
     val_option,
@@ -29,18 +31,24 @@ COUNT = click.IntRange(min=1)
 
 @click.command(cls=Command)
 @click.argument("data", type=PATH)
-@click.option("--out", "-o", type=PATH, required=True, help="The run's folder: checkpoints, history and pictures.")
+@out_option("DIR", "The run's folder: checkpoints, history and pictures.", required=True)
 @val_option
 @images_option
-@click.option("--model", type=click.Choice(MODELS, case_sensitive=False), help="Default: ssd-fast.")
+@click.option("--model", type=click.Choice(MODELS, case_sensitive=False), help="The architecture. Default: ssd-fast.")
 @click.option("--backbone", metavar="TIMM_NAME", help="A convolutional timm model, such as resnet18.")
 @click.option("--size", callback=parse_size, metavar="N|WxH", help="The input size. Default: the model's own.")
 @click.option("--letterbox/--stretch", default=None, help="Pad photos to keep their shape, or stretch them (default).")
 @click.option("--init", type=PATH, metavar="CHECKPOINT", help="Fine-tune this model, keeping the classes it knows.")
 @click.option("--pretrained/--no-pretrained", default=None, help="Start from ImageNet weights, a download (default).")
-@click.option("--epochs", type=COUNT, metavar="N", help="Default: enough for the data set's size.")
 @click.option(
-    "--time", "seconds", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="Fit the run in this."
+    "--epochs", type=COUNT, metavar="N", help="Passes over the photos. Default: enough for the data set's size."
+)
+@click.option(
+    "--time",
+    "seconds",
+    type=Number(0, min_open=True),
+    metavar="SECONDS",
+    help="Finish within this time, in place of --epochs.",
 )
 @click.option("--resume", is_flag=True, help="Go on with the interrupted run in --out, with its settings.")
 @click.option("--flip/--no-flip", default=None, help="Mirror photos. Default: unless classes are left and right.")
@@ -56,7 +64,10 @@ COUNT = click.IntRange(min=1)
 @device_option
 @threads_option
 def train(data: Path, out: Path, val: Path | None, images: Path | None, **options: Any) -> None:
-    """Train a detector on DATA: a folder or a label file in VOC, COCO, YOLO, CVAT, Label Studio or CSV format."""
+    """Train a detector on labelled photos.
+
+    DATA is a folder or a label file in VOC, COCO, YOLO, CVAT, Label Studio or CSV format.
+    """
     started = perf_counter() - START_AND_EXIT_SECONDS
     from multibox_export.loading import require_training
     from multibox_train.data import load_dataset

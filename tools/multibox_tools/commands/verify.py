@@ -1,3 +1,4 @@
+from collections.abc import Collection, Iterator
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
@@ -5,10 +6,11 @@ from typing import Any
 
 import click
 
-from multibox import ParityError
-from multibox.images import find_images
+from multibox import ImageError, ParityError
+from multibox.arrays import Pixels
+from multibox.images import find_images, read_rgb
 from multibox_tools.commands.shared import PATH, Command, backend_options, json_option
-from multibox_tools.console import print_json, print_table
+from multibox_tools.console import notice, print_json, print_table, working
 
 
 @click.command(cls=Command)
@@ -28,12 +30,13 @@ def verify(reference: Path, candidate: Path, images: tuple[Path, ...], as_json: 
     from multibox_export.parity import compare
     from multibox_export.tolerances import TOLERANCES
 
-    paths = find_images(images) or None
+    paths = find_images(images)
     with (
         closing(open_model(candidate, **options)) as second,
         closing(open_reference(reference, options["threads"])) as first,
+        working("Comparing"),
     ):
-        report = compare(first, second, paths)
+        report = compare(first, second, _readable(paths, images) if paths else None)
     failed = report.first_difference
     if as_json:
         print_json({"equal": not failed, "first_difference": failed and failed.name, **asdict(report)})
@@ -57,3 +60,14 @@ def verify(reference: Path, candidate: Path, images: tuple[Path, ...], as_json: 
         uncalibrated = report.precision.startswith("int8") and failed.name == "detections" and not paths
         hint = " Generated images may lie outside its calibration: name some of your own photos." * uncalibrated
         raise ParityError(f"{candidate} first differs from {reference} at {failed.name}: {failed.detail}.{hint}")
+
+
+def _readable(paths: list[Path], named: Collection[Path]) -> Iterator[Pixels]:
+    """BGR. A folder's damaged photos are left out, as they are from training; one that was named is an error."""
+    for path in paths:
+        try:
+            yield read_rgb(path)[..., ::-1]
+        except ImageError as error:
+            if path in named:
+                raise
+            notice(f"Left out: {error}")
