@@ -207,6 +207,12 @@ def test_import_runs_no_node_that_names_a_file(tmp_path):
         importing.read_onnx(tmp_path, model.SerializeToString())
 
 
+@pytest.mark.parametrize("name", [b"ssd", b"weights", b"input_0", b"features"])
+def test_import_refuses_a_name_that_is_not_text(tmp_path, name):
+    with pytest.raises(ModelError, match="not text"):
+        importing.read_onnx(tmp_path, tiny_detectnet().SerializeToString().replace(name, name[:-1] + b"\xef"))
+
+
 def test_a_field_number_that_protobuf_would_cut_short_is_refused():
     with pytest.raises(ModelError, match="not in protobuf's format"):
         onnx_spec(TINY.read_bytes() + b"\xba\x80\x80\x80\x10\x00", TINY)  # the graph's key, plus 2**32

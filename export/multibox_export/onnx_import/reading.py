@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import onnx
-from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 from onnx.external_data_helper import load_external_data_for_tensor, uses_external_data
 
 from multibox import ModelError
@@ -56,6 +56,7 @@ def read_source(path: Path) -> Source:
         raise damaged(path, "onnx", "its graph or its opset is missing")
     if any(entry.key == METADATA_KEY for entry in model.metadata_props):
         raise ModelError(f"{path} is already a multibox model. Use it as it is: multibox detect {path} PHOTO")
+    _check_names(model, path)
     _check_operators(model, path)
     image = _image_input(model, path)
     if len(outputs := model.graph.output) != 2 or outputs[0].name == outputs[1].name:
@@ -94,14 +95,21 @@ def element_count(shape: Shape) -> int:
     return math.prod(length or 1 for length in shape)
 
 
+def _check_names(model: ModelProto, path: Path) -> None:
+    """Protobuf gives bytes for one that is not UTF-8."""
+    named: tuple[Any, ...] = GraphProto, TensorProto, ValueInfoProto
+    names = [part.name for kind in named for part in _parts(model, kind)]
+    names += [name for node in _parts(model, NodeProto) for name in (node.op_type, *node.input, *node.output)]
+    if not all(isinstance(name, str) for name in names):
+        raise damaged(path, "onnx", "a name in its graph is not text")
+
+
 def _check_operators(model: ModelProto, path: Path) -> None:
     if named := FILE_OPERATORS & {node.op_type for node in _parts(model, NodeProto)}:
         raise unsupported(path, f"it has a {min(named)} node, which can read other files")
     defined = {(function.domain, function.name) for function in model.functions}
     nodes = [node for node in _parts(model, NodeProto) if (node.domain, node.op_type) not in defined]
     for node in nodes:
-        if not all(isinstance(name, str) for name in (node.op_type, *node.input, *node.output)):  # bytes, if not UTF-8
-            raise damaged(path, "onnx", "a name in its graph is not text")
         if "NMS" in node.op_type.upper() or node.op_type in ("NonMaxSuppression", "DetectionOutput"):
             raise unsupported(path, f"it includes NMS ({node.op_type}). Export it without its post-processing")
     for node in nodes:
