@@ -29,7 +29,7 @@ ARGUMENTS = {
     "check": "data",
     "train": "data -o run --size 64 --epochs 1 --no-pretrained --device cpu",
     "import": "foreign.onnx -o out.onnx --labels labels.txt --mean 127 --std 128",
-    "export": "tiny.onnx -o jetson/out.onnx --target jetson",
+    "export": "model.onnx -o jetson/out.onnx --target jetson",
     "optimize": "model.safetensors --data data -o out.onnx --time 0.1 --device cpu",
     "build": "model.onnx -o out.engine --arch sm89",
     "verify": "tiny.onnx tiny.onnx data/val --device cpu",
@@ -135,6 +135,18 @@ def test_a_closed_pipe_ends_quietly(words):
     read, write = os.pipe()
     os.close(read)
     assert not re.search("Error|pipe", errors_with_output_to(write, words))
+
+
+@pytest.mark.parametrize(("closed", "other"), [("stdout", "err"), ("stderr", "out")])
+def test_a_command_runs_with_a_stream_closed(closed, other, scenes, capsys, monkeypatch):
+    arguments = ["check", str(scenes / "val_labels.csv"), "--labels-only"]
+    main(arguments, standalone_mode=False)
+    usual = getattr(capsys.readouterr(), other)
+    with monkeypatch.context() as patches:
+        patches.setattr(sys, closed, None)
+        main(arguments, standalone_mode=False)
+        getattr(sys, closed).close()
+    assert getattr(capsys.readouterr(), other) == usual != ""
 
 
 def test_a_pipe_that_closes_under_the_demos_command_ends_quietly(scenes, tmp_path, monkeypatch):

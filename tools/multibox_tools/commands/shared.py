@@ -38,6 +38,9 @@ class Command(click.Command):
             raise
 
     def invoke(self, ctx: click.Context) -> Any:
+        for name in ("stdout", "stderr"):  # a service may be started with either closed
+            if getattr(sys, name) is None:
+                setattr(sys, name, Path(os.devnull).open("w"))  # noqa: SIM115
         if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe's encoding may lack a label's letters
             sys.stdout.reconfigure(errors="backslashreplace")
         logger, handler = logging.getLogger("multibox"), NoticeHandler(ctx.meta["censor"])
