@@ -1,10 +1,13 @@
 from collections import Counter
+from unittest.mock import MagicMock
 
 import numpy as np
 import onnx
+import onnx.parser
 import onnxruntime
 import pytest
 from onnx import numpy_helper
+from PIL import Image
 
 from multibox.frames import as_host_frame
 from multibox.model_files import parse_onnx
@@ -12,8 +15,11 @@ from multibox.preprocess import preprocess
 from multibox_export.calibration import equalise, observe
 from multibox_export.edge_softmax import replace_edge_softmax
 from multibox_export.engines import build_engine_file
+from multibox_export.lowering import Graph, Lowering
 from multibox_export.parity import generated_shapes
 from multibox_export.quantisation import Quantiser
+from multibox_train.data import Sample
+from support.tiny_onnx import tiny_onnx
 
 
 def opened(path, count=8):
@@ -162,3 +168,31 @@ def test_the_faster_softmax_gives_the_same_offsets(fast, for_cpus, monkeypatch, 
     onnx.checker.check_model(model, full_check=True)
     assert not any(node.op_type == "Softmax" for node in (*model.graph.node, *for_cpus.graph.node))
     np.testing.assert_allclose(offsets(model, images), expected, atol=1e-4)
+
+
+def test_the_faster_softmax_survives_logits_whose_exponentials_do_not_fit_fp32():
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 18]>
+        edges (float[1,64] images) => (float[1,4] offsets) <int64[2] split = {4, 16}, int64[2] whole = {1, 64}> {
+            logits = Identity(images)
+            by_edge = Reshape(logits, split)
+            shares = Softmax(by_edge)
+            joined = Reshape(shares, whole)
+            offsets = MatMul(joined, matrix)
+        }""")
+    matrix = np.kron(np.eye(4), np.arange(16)[:, None]).astype(np.float32)
+    model.graph.initializer.append(numpy_helper.from_array(matrix, "matrix"))
+    replace_edge_softmax(model.graph, 1)
+    assert "Softmax" not in {node.op_type for node in model.graph.node}
+    logits = np.zeros((4, 16), np.float32)
+    logits[0, 15], logits[1] = 200, -200
+    np.testing.assert_allclose(offsets(model, [logits.ravel()]), [[15, 7.5, 7.5, 7.5]], atol=1e-4)
+
+
+@pytest.mark.parametrize(("precision", "step", "place"), [("int8", "Quantiser", 2), ("fp16", "to_half", 1)])
+def test_calibration_sees_a_photo_as_the_detector_does(tmp_path, monkeypatch, precision, step, place):
+    Image.new("RGB", (90, 60), (200, 100, 0)).save(photo := tmp_path / "photo.png")
+    model, spec, _ = opened(tiny_onnx(tmp_path / "model.onnx"), 0)
+    monkeypatch.setattr(f"multibox_export.lowering.{step}", spy := MagicMock(return_value=MagicMock()))
+    Lowering(Graph(model.SerializeToString(), spec), [Sample.of(photo, [])]).lowered(precision)
+    np.testing.assert_array_equal(spy.call_args.args[place], [preprocess(as_host_frame(photo), spec).image])

@@ -124,6 +124,8 @@ def test_frigate_gets_the_best_20(resize, score, count):
     assert frigate_labels(label_path) == dict(enumerate(LABELS))
     assert config["objects"]["track"] == list(LABELS)
     assert '"1e3"' in deployed.usage
+    feeding = [model[key] for key in ("model_type", "input_tensor", "input_pixel_format", "input_dtype")]
+    assert feeding == ["yolonas", "nhwc", "rgb", "int"]  # as the region is fed and read below
     size = model["width"], model["height"]
     (rows,) = session_of(path).run(None, {"images": cv2.resize(region, size)[None]})
     expected = detector(source, color="rgb", score=score)(region)

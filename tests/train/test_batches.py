@@ -64,17 +64,17 @@ def test_the_cache_keeps_to_its_bytes(split):
 
 
 @pytest.mark.parametrize("model", ["ssd-fast", "ssdlite"])
-@pytest.mark.parametrize("allowed", [True, False])
-def test_flips_and_hue_shifts_can_be_forbidden(tmp_path, model, allowed):
+@pytest.mark.parametrize(("flip", "hue"), [(True, False), (False, True)])
+def test_flips_and_hue_shifts_can_be_forbidden(tmp_path, model, flip, hue):
     size = (96, 64) if model == "ssd-fast" else None
-    photos, settings = plan(red_left_half(tmp_path), model=model, size=size, flip=allowed, hue=allowed)
+    photos, settings = plan(red_left_half(tmp_path), model=model, size=size, flip=flip, hue=hue)
     mirrored, tinted = [], []
     for view in (view for batch in islice(stream_batches(photos, settings), 40) for view in batch.views):
         tinted.append(np.abs(np.diff(view.pixels[..., 1:].astype(int))).max() > 2)  # pure red has green equal to blue
         if view.classes.tolist() == [1, 0] and np.array_equal(view.boxes[0, 1::2], view.boxes[1, 1::2]):
             mirrored.append(view.boxes[0, 0] > view.boxes[1, 0])
     assert len(mirrored) > 10
-    assert (any(mirrored), any(tinted)) == (allowed, allowed)
+    assert (any(mirrored), any(tinted)) == (flip, hue)
 
 
 @pytest.mark.parametrize(("letterbox", "box"), [(False, (42.67, 21.33, 64, 106.67)), (True, (42.67, 35.17, 64, 91.83))])

@@ -189,3 +189,9 @@ def test_mistakes_are_counted_by_kind():
     mistakes = find_mistakes(Tables.of([truth], [found]), score=0.5)
     assert mistakes.confusion.tolist() == [[1, 1, 1], [0, 1, 0], [1, 2, 0]]
     assert (np.flatnonzero(mistakes.missed).tolist(), np.flatnonzero(mistakes.false).tolist()) == ([1, 2], [0, 2, 4, 6])
+
+
+@pytest.mark.parametrize("kind", ["difficult", "crowd"])
+def test_an_ignored_box_does_not_turn_a_hit_into_a_miss(kind):
+    truth, found = labelled(("a", BOX), ("a", NEIGHBOUR, kind)), detected(("a", NEIGHBOUR, 0.9))
+    assert find_mistakes(Tables.of([truth], [found]), score=0.5).confusion.tolist() == [[1, 0], [0, 0]]

@@ -60,6 +60,13 @@ def test_each_object_takes_six_priors_that_lie_on_it():
     assert (matches[1] <= 0).all()
 
 
+def test_an_object_takes_the_priors_that_score_its_own_class():
+    wanted, scores = targets([[20, 20, 120, 120], [180, 180, 280, 280]]), torch.zeros(1, len(PRIORS), 2)
+    scores[0, 0::2, 0] = scores[0, 1::2, 1] = 1
+    matches = match_by_alignment(corners(PRIORS, torch)[None], scores, wanted, PRIORS)[0]
+    assert (matches[0::2].unique().tolist(), matches[1::2].unique().tolist()) == ([-1, 0], [-1, 1])
+
+
 def test_perfect_boxes_have_no_box_loss():
     wanted = targets([[20, 30, 90, 140]])
     box, centres = wanted.boxes[0, 0], PRIORS[:, :2]

@@ -88,6 +88,6 @@ def test_strides_grey_and_alpha_are_respected(gpu):
 @pytest.mark.parametrize("resize", ["stretch", "letterbox"])
 def test_pitched_nv12(gpu, resize, matrix, full_range):
     surface = noise(270, 512)
-    planes = [(surface[:180, :322], surface[180:, :322]), (noise(30, 40), noise(15, 20, 2))]
+    planes = [(surface[:180, :322], surface[180:, :322]), (noise(30, 64)[:, :40], noise(15, 20, 2))]
     on_host = [Nv12(y, uv, matrix, full_range) for y, uv in planes]
     check_resizing(on_host, [Nv12(gpu.put(y), gpu.put(uv), matrix, full_range) for y, uv in planes], resize)
