@@ -125,6 +125,15 @@ def test_rotation_and_mirroring(tmp_path, matrix, resize):
         assert_network_saw(detector, result, shown)
 
 
+@pytest.mark.parametrize("resize", ["stretch", "letterbox"])
+def test_a_video_on_its_side_keeps_its_fine_detail(tmp_path, resize):
+    """A smooth picture would hide the blur of scaling twice."""
+    grain = np.random.default_rng(0).integers(0, 256, (180, 320, 1), np.uint8).repeat(3, axis=2)
+    clip = turned(write_video(tmp_path / "a.mp4", [grain], crf=1), 0, 1, -1, 0)
+    [result] = (detector := scripted(resize=resize)).stream(clip)
+    assert_network_saw(detector, result, shown_by_ffmpeg(clip), levels=5)
+
+
 @pytest.mark.parametrize("suffix", ["mp4", "mkv", "ts"])
 def test_a_variable_frame_rate(tmp_path, suffix):
     times = [0, 33, 100, 110, 3000, 3040, 3500]
