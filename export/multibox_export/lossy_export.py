@@ -13,6 +13,7 @@ from multibox_export.parity import compare
 from multibox_train.ap_change import DEFAULT_MAX_DROP, ApChange, Judge, check_budget, unmeasured_classes
 from multibox_train.checkpoints import load_checkpoint
 from multibox_train.data import Dataset
+from multibox_train.data.trained_on import fair_to
 
 
 class Written(NamedTuple):
@@ -49,6 +50,7 @@ def export_lossy(
             "Export it where it will run."
         )
     exact = verified_graph(load_checkpoint(checkpoint), checkpoint)[0]
+    dataset = dataset and fair_to(exact.spec, dataset)
     lowering = Lowering(exact, dataset.train if dataset else [])
     with exact.opened() as original:
         if dataset:

@@ -113,9 +113,9 @@ def _compare_specs(reference: ModelSpec, candidate: ModelSpec) -> list[Stage]:
     same = "identical"
     if reference.precision != candidate.precision:
         same += f" but for the precision: {reference.precision} and {candidate.precision}"
-        reference = reference.in_precision("fp32")
-        candidate = candidate.in_precision("fp32")
-    first, second = msgspec.structs.asdict(reference), msgspec.structs.asdict(candidate)
+    first, second = (
+        msgspec.structs.asdict(spec.changed(precision="fp32", trained_on="")) for spec in (reference, candidate)
+    )
     changed = [
         f"{key}: {first[key]} and {second[key]}" for key in first if key != "priors" and first[key] != second[key]
     ]

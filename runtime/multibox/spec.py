@@ -12,7 +12,7 @@ from multibox.errors import ModelError, OptionError
 
 FORMAT_VERSION = 1
 # The version that brought each later field. One left at its default is not stored, so earlier releases open the file.
-LATER_FIELDS = {"precision": 2, "clip_priors": 3, "clip_before_nms": 3, "corner_count": 3}
+LATER_FIELDS = {"precision": 2, "clip_priors": 3, "clip_before_nms": 3, "corner_count": 3, "trained_on": 4}
 NEWEST_VERSION = max(LATER_FIELDS.values())
 METADATA_KEY = "multibox.spec"
 TARGET_KEY = "multibox.target"  # in place of a spec, in a file for another program
@@ -27,6 +27,7 @@ MAX_SCORES = 2**27  # priors times classes
 MAX_LABEL = 1000  # characters
 MAX_TEXT = 2**24  # bytes of stored JSON
 MAX_LEVELS, MAX_SIZES = 64, 1024  # maps with priors, and priors in one cell
+FINGERPRINT_LENGTH = 8  # characters
 
 Precision = Literal["fp32", "fp16", "bf16", "int8", "int8-tensorrt"]
 Side = Annotated[int, Meta(ge=1, le=MAX_SIDE)]
@@ -51,6 +52,7 @@ class ModelSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
 
     clip_priors: a prior's centre stays inside the input. clip_before_nms: if false, NMS sees boxes whole.
     corner_count: a network with no priors gives this many boxes in `offsets`, as corners in input pixels.
+    trained_on: the training photos' fingerprints, one after another, where the data had no validation split.
     """
 
     format_version: int = FORMAT_VERSION
@@ -72,6 +74,7 @@ class ModelSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     clip_priors: bool = False
     clip_before_nms: bool = True
     corner_count: Annotated[int, Meta(ge=0)] = 0
+    trained_on: str = ""
 
     def __post_init__(self) -> None:
         if bool(self.priors) == bool(self.corner_count):

@@ -11,11 +11,14 @@ from msgspec.structs import replace
 from safetensors import safe_open
 
 from multibox import ModelError
+from multibox.model_files import read_onnx_spec
 from multibox.spec import METADATA_KEY, NEWEST_VERSION
 from multibox_train.architectures import ARCHITECTURES
+from multibox_train.data import Sample
+from multibox_train.data.trained_on import unseen
 from multibox_train.run_folder import JOURNAL_KEY, SETTINGS_KEY, RunFolder
 from multibox_train.training import train
-from support.formats import FOLDER, answers, run_data, unpacked
+from support.formats import FOLDER, answers, recorded_photo, run_data, unpacked
 
 RECORDED = {
     f"{path.parent.name}/{name}": given
@@ -51,6 +54,12 @@ def test_every_architecture_and_version_is_stored():
     for name in ("spec.json", "tiny.onnx"):
         versions = range(1, NEWEST_VERSION + 1)
         assert [RECORDED[f"v{version}/{name}"]["spec"]["format_version"] for version in versions] == list(versions)
+
+
+def test_a_stored_model_still_knows_its_training_photo(tmp_path):
+    (tmp_path / "other.ppm").write_bytes(recorded_photo(tmp_path).read_bytes()[:-1] + b"?")
+    known, other = (Sample.of(tmp_path / name, []) for name in ("photo.ppm", "other.ppm"))
+    assert unseen(read_onnx_spec(FOLDER / "v4" / "tiny.onnx"), [known, other]) == [other]
 
 
 @pytest.fixture

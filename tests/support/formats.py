@@ -51,6 +51,12 @@ def _described(spec):
     return {"spec": fields | {"priors": len(spec.priors)}, "priors": sampled(make_priors(spec))}
 
 
+def recorded_photo(folder):
+    """The one photo that the stored model of version 4 was trained on."""
+    (path := folder / "photo.ppm").write_bytes(b"P6 80 80 255\n" + bytes(index % 251 for index in range(80 * 80 * 3)))
+    return path
+
+
 def run_data(folder):
     """The data set of the stored run."""
     from multibox_train.data import load_dataset

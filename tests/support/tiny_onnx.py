@@ -25,7 +25,7 @@ tiny (uint8[batch, 48, 64, 3] images) => (float[batch, 1536, 4] offsets, float[b
 QUANTISING = "rounded = QuantizeLinear(normal, scale, zero) input = DequantizeLinear(rounded, scale, zero)"
 
 
-def tiny_onnx(path, precision="fp32", zero_point=None):
+def tiny_onnx(path, precision="fp32", zero_point=None, **changes):
     """`precision` is only what the spec says. With a `zero_point`, the convolution's input is quantised to its type."""
     model = onnx.parser.parse_model(GRAPH % ("input = Identity(normal)" if zero_point is None else QUANTISING))
     constants = {
@@ -39,6 +39,6 @@ def tiny_onnx(path, precision="fp32", zero_point=None):
         constants |= {"scale": np.float32(0.0187), "zero": zero_point}
     model.graph.initializer.extend(numpy_helper.from_array(np.array(value), name) for name, value in constants.items())
     spec = make_spec(classes=4, priors=(PriorLevel(24, 32, (2, 2), ((8, 8), (20, 12))),))
-    helper.set_model_props(model, spec.in_precision(precision).to_metadata())
+    helper.set_model_props(model, spec.changed(precision=precision, **changes).to_metadata())
     onnx.save(model, path)
     return path

@@ -16,6 +16,7 @@ from multibox_tools.optimization_search import Search
 from multibox_train.ap_change import DEFAULT_MAX_DROP, check_budget
 from multibox_train.checkpoints import load_checkpoint, save_checkpoint
 from multibox_train.data import Dataset
+from multibox_train.data.trained_on import fair_to
 from multibox_train.evaluation import check_labels
 from multibox_train.reports.charts import require_matplotlib
 from multibox_train.torch_backend import use_threads
@@ -61,6 +62,7 @@ def optimize(
     require_matplotlib()
     use_threads(threads)
     network = load_checkpoint(checkpoint)
+    dataset = fair_to(network.spec, dataset)
     check_labels(network.spec.labels, dataset.val)
     search = Search(network, Path(checkpoint), dataset, max_ap_drop, deadline, (backend, device, threads), report)
     search.run()

@@ -16,6 +16,7 @@ from multibox_train.architectures import architecture_named
 from multibox_train.checkpoints import load_checkpoint
 from multibox_train.class_names import HUES, SIDES, told_apart_by
 from multibox_train.data import Dataset, Split
+from multibox_train.data.trained_on import with_record
 from multibox_train.memory import largest_batch
 from multibox_train.models import ssd_mobilenet, ssdlite
 from multibox_train.models.network import Network
@@ -37,7 +38,8 @@ DEFAULT_EPOCHS = 30, 1000  # these bounds come before those
 def starting_network(dataset: Dataset, options: Options) -> Network:
     """With random, ImageNet's or `init`'s weights, on the CPU."""
     source = None if (init := options.get("init")) is None else load_checkpoint(init)
-    spec = _choose_spec(dataset, options, source.spec if source else None)
+    parent = source.spec if source else None
+    spec = with_record(_choose_spec(dataset, options, parent), dataset, parent)
     spec = msgspec.convert(msgspec.to_builtins(spec), ModelSpec)  # as a resumed run would read it back
     torch.manual_seed(options.get("seed") or 0)
     imagenet = source is None and options.get("pretrained") is not False

@@ -9,6 +9,7 @@ from multibox import ModelSpec, OptionError
 from multibox_train.architectures import architecture_named
 from multibox_train.batches import TrainingPhotos, stream_batches
 from multibox_train.data import Dataset
+from multibox_train.data.trained_on import with_record
 from multibox_train.learner import Learner
 from multibox_train.memory import cache_bytes
 from multibox_train.models.network import Network
@@ -49,7 +50,8 @@ def fine_tuned(network: Network, dataset: Dataset, seconds: float, device: str |
 
     A checkpoint does not say whether its classes survive mirroring or a shift in hue, so there is neither.
     """
-    deadline, learning = perf_counter() + seconds, resized(network, network.spec).requires_grad_(True)
+    deadline = perf_counter() + seconds
+    learning = resized(network, with_record(network.spec, dataset, network.spec)).requires_grad_(True)
     with joining_team(device) as team:
         settings = choose_settings(dataset, Options(seconds=seconds, flip=False, hue=False), learning, team)
         learner = Learner(learning, settings, team, RATE_SHARE)

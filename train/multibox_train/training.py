@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING
 from multibox.devices import cpu_count
 from multibox.errors import DataError, OptionError
 from multibox.interruption import deferring_stop
+from multibox.model_files import is_pretrained, model_kind, read_checkpoint_spec
 from multibox.outputs import StrPath
 from multibox_train.architectures import architecture_named
 from multibox_train.batches import TrainingPhotos, stream_batches
 from multibox_train.checkpoints import load_checkpoint
 from multibox_train.data import Dataset
+from multibox_train.data.trained_on import fair_to
 from multibox_train.evaluation import check_labels, evaluate
 from multibox_train.journal import Journal, Status
 from multibox_train.learner import Learner
@@ -67,11 +69,15 @@ def train(
             return team.from_leader(lambda: _finished_status(folder, dataset, team))
         if team.from_leader(lambda: resume and folder.state.exists()):
             team.from_leader(lambda: stack.enter_context(folder.claimed()))
-            settings, journal, learner = _restore(team.from_leader(folder.read_state), dataset, options, team)
+            state = team.from_leader(folder.read_state)
+            dataset = fair_to(state.spec, dataset)
+            settings, journal, learner = _restore(state, dataset, options, team)
+            del state  # a second copy of the weights
         else:
             team.from_leader(folder.check_unused)
             if resume:
                 log.warning("%s holds nothing to resume, so a new run starts, with the options given.", out)
+            dataset = _fair_to_init(dataset, options.get("init"))
             settings, journal, learner = _begin(dataset, options, team)
             team.from_leader(lambda: stack.enter_context(folder.claimed()))
             team.from_leader(folder.check_unused)  # another run may have come and gone during a download
@@ -95,6 +101,13 @@ def train(
         return status
 
 
+def _fair_to_init(dataset: Dataset, init: StrPath | None) -> Dataset:
+    if init is None or is_pretrained(path := Path(init)):
+        return dataset
+    model_kind(path, "checkpoint")
+    return fair_to(read_checkpoint_spec(path), dataset)
+
+
 def _begin(dataset: Dataset, options: Options, team: Team) -> tuple[Settings, Journal, Learner]:
     network = starting_network(dataset, options)
     settings = team.from_leader(lambda: choose_settings(dataset, options, network, team))
@@ -114,8 +127,7 @@ def _finished_status(folder: RunFolder, dataset: Dataset, team: Team) -> Status:
     log.warning(
         "The run in %s is finished, and stays as it is. To go on from it, start a new one with --init.", folder.path
     )
-    last, best = (
-        evaluate(TorchBackend(load_checkpoint(path).to(team.device)), dataset.val)
-        for path in (folder.last, folder.best)
-    )
+    networks = [load_checkpoint(path).to(team.device) for path in (folder.last, folder.best)]
+    val = fair_to(networks[0].spec, dataset).val
+    last, best = (evaluate(TorchBackend(network), val) for network in networks)
     return Status(describe(team.device), progress=1, epoch=0, loss=0, last=last, best=best, validated=False)

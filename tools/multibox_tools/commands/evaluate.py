@@ -16,21 +16,25 @@ if TYPE_CHECKING:
 @click.argument("data", type=PATH)
 @out_option("DIR", "Write curves, a confusion matrix and the worst images here.")
 @images_option
+@click.option("--all", "every_photo", is_flag=True, help="With no validation split, score the training photos too.")
 @backend_options()
 @json_option
-def evaluate(model: Path, data: Path, out: Path | None, images: Path | None, as_json: bool, **options: Any) -> None:
+def evaluate(
+    model: Path, data: Path, out: Path | None, images: Path | None, every_photo: bool, as_json: bool, **options: Any
+) -> None:
     """Measure COCO and VOC AP on labelled photos.
 
-    MODEL is a checkpoint, an ONNX file or an engine. It runs on DATA's validation split, or on all of DATA if it has
-    none.
+    MODEL is a checkpoint, an ONNX file or an engine. It runs on DATA's validation split or, if there is none, on the
+    photos that it was not trained on.
     """
     from multibox_export.loading import open_model
     from multibox_train.data import load_evaluation_split
     from multibox_train.evaluation import evaluate_fully
 
-    split = load_evaluation_split(data, images)
-    with closing(open_model(model, **options)) as backend, working(f"Scoring {len(split)} images"):
-        accuracy = evaluate_fully(backend, split, out, inputs=(model, data))
+    with closing(open_model(model, **options)) as backend:
+        split = load_evaluation_split(data, images, None if every_photo else backend.spec)
+        with working(f"Scoring {len(split)} images"):
+            accuracy = evaluate_fully(backend, split, out, inputs=(model, data))
     if as_json:
         print_json(accuracy)
     else:

@@ -68,8 +68,11 @@ Split = list[Sample]
 
 @dataclass(frozen=True)
 class Dataset:
+    """`held_out`: the data has no validation split, and `val` was drawn from its photos."""
+
     train: Split
     val: Split
+    held_out: bool = False
 
     @property
     def labels(self) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ import shlex
 
 from multibox.errors import DataError
 from multibox.outputs import StrPath
+from multibox.spec import ModelSpec
 from multibox_train.data.dataset import Dataset, Split
 from multibox_train.data.problems import by_kind
 from multibox_train.data.split_checks import Depth
@@ -18,9 +19,9 @@ def load_dataset(data: StrPath, val: StrPath | None = None, images: StrPath | No
     return _accepted(survey_for_training(data, val, images, Depth.HEADERS), data, val, images)
 
 
-def load_evaluation_split(data: StrPath, images: StrPath | None = None) -> Split:
-    """The validation split where the data has one, and otherwise all of it."""
-    return _accepted(survey_for_evaluation(data, images), data, None, images).val
+def load_evaluation_split(data: StrPath, images: StrPath | None = None, model: ModelSpec | None = None) -> Split:
+    """The validation split where the data has one, and otherwise all of it but the photos that `model` learnt from."""
+    return _accepted(survey_for_evaluation(data, images, model), data, None, images).val
 
 
 def _accepted(survey: Survey, data: StrPath, val: StrPath | None, images: StrPath | None) -> Dataset:

@@ -3,10 +3,11 @@
 import logging
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from multibox.errors import DataError
 from multibox.outputs import StrPath
+from multibox.spec import ModelSpec
 from multibox_train.data.dataset import Dataset, Split
 from multibox_train.data.discovery import find_labels
 from multibox_train.data.image_index import ImageIndex
@@ -17,6 +18,7 @@ from multibox_train.data.source import Source
 from multibox_train.data.spelling import unify_spelling
 from multibox_train.data.split_checks import Depth, check_split
 from multibox_train.data.split_names import TRAIN_NAMES, UNSPLIT, VAL_NAMES
+from multibox_train.data.trained_on import unseen
 
 log = logging.getLogger("multibox")
 
@@ -75,8 +77,8 @@ def survey_for_training(
     return survey
 
 
-def survey_for_evaluation(data: StrPath, images: StrPath | None) -> Survey:
-    """Only `dataset.val` is filled: with the validation split, or with everything if there is none."""
+def survey_for_evaluation(data: StrPath, images: StrPath | None, model: ModelSpec | None) -> Survey:
+    """Only `dataset.val` is filled: with the validation split or, if there is none, with all that is new to `model`."""
     source, readers, survey = _open(data, images)
     name = _first(readers, EVALUATION_ORDER) or UNSPLIT
     read, index = readers[name]
@@ -86,12 +88,19 @@ def survey_for_evaluation(data: StrPath, images: StrPath | None) -> Survey:
             training = readers[train_name][0]()
     unify_spelling([training])  # first alone, as its problems are not this split's
     survey.problems += unify_spelling([training, records])
-    if refusal := _check(survey, name, records, index):
+    refusal, split = _check(survey, name, records, index), survey.splits[name]
+    new = unseen(model, split) if model and name == train_name and not refusal else split
+    if refusal:
         survey.refusals.append(f"{_described(data, name)} {refusal}")
-    elif name == train_name and source.path.is_dir():
-        lack, count = _lack(name), len(survey.splits[name])
-        log.warning("%s has %s: using all %d photos, any that were trained on too.", data, lack, count)
-    survey.dataset = Dataset([], survey.splits[name])
+    elif len(new) < len(split) and any(sample.classes for sample in new):
+        message = "%s has %s: using the %d of its %d photos that the model was not trained on."
+        log.warning(message, data, _lack(name), len(new), len(split))
+        split = new
+    elif len(new) < len(split):
+        log.warning("The model was trained on the photos of %s, so this AP says nothing about new ones.", data)
+    elif name == train_name and source.path.is_dir() and not (model and model.trained_on):
+        log.warning("%s has %s: using all %d photos, any that were trained on too.", data, _lack(name), len(split))
+    survey.dataset = Dataset([], split)
     return survey
 
 
@@ -141,7 +150,7 @@ def _separate(survey: Survey, data: StrPath, train_name: str, val_name: str | No
         survey.problems.append(Problem(IN_BOTH_SPLITS, image, detail, image))
     rest = [sample for sample in dataset.train if sample.image not in shared]
     if any(sample.classes for sample in rest):
-        dataset = Dataset(rest, dataset.val)
+        dataset = replace(dataset, train=rest)
     elif shared:
         log.warning("Every training photo is also a validation photo, so the AP says nothing about new ones.")
     survey.dataset = dataset
