@@ -16,7 +16,7 @@ from multibox.preprocess import preprocess
 from multibox.spec import INPUT_NAME
 from multibox_export.calibration import body_nodes
 from multibox_export.graph_cleaning import drop_unused_weights
-from multibox_export.parity import generated_shapes
+from multibox_export.probe_images import generated_shapes
 
 LARGEST = 65504 / 8  # photos have excited a layer up to 4.4 times as much as generated images did
 LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")

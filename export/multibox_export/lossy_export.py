@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from multibox import DeviceError, OptionError, ParityError
-from multibox.model_files import check_output_name, tensorrt_form
+from multibox.int8_forms import tensorrt_form
+from multibox.model_files import check_output_name
 from multibox.outputs import StrPath, check_writable
 from multibox.spec import Precision
 from multibox_export.lowering import Graph, Lowering, float_layer_counts, runs_bfloat16

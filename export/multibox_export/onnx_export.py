@@ -11,8 +11,9 @@ import torch
 
 from multibox import ParityError
 from multibox.extras import require
+from multibox.int8_forms import tensorrt_form
 from multibox.interruption import deferring_stop
-from multibox.model_files import check_output_name, tensorrt_form
+from multibox.model_files import check_output_name
 from multibox.outputs import StrPath, check_writable, set_aside, together, write_atomically
 from multibox.spec import INPUT_NAME, IR_VERSION, OPSET, OUTPUT_NAMES
 from multibox_export.lowering import Graph

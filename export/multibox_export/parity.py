@@ -1,28 +1,27 @@
 """Comparing two forms of one model, stage by stage."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-import cv2
 import msgspec
 import numpy as np
 
 from multibox import Backend, Detector, ImageError, ModelSpec
-from multibox.arrays import Floats, Pixels
+from multibox.arrays import Floats
 from multibox.frames import HostFrame, as_host_frame
 from multibox.host_pipeline import batched
 from multibox.postprocess import Thresholds
 from multibox.preprocess import Prepared, preprocess
 from multibox.spec import Precision
 from multibox_export.pairing import Answer, Pairing, Rules, pair_detections
+from multibox_export.probe_images import generated_images, generated_shapes
 from multibox_export.tolerances import EXACT, TOLERANCES, Tolerance, lowest
 
 OFFSET_TOLERANCE = 1e-4  # of the reference's range
 WANTED_CANDIDATES = 20  # an image's threshold is lowered until this many scores pass
 BATCH = 3  # more than one, to exercise the batch axis
-GENERATED_SIZES = ((640, 480), (333, 500), (1280, 720), (200, 150))
 SHAPE_IMAGES = 12
 
 
@@ -87,26 +86,6 @@ def compare(reference: Backend, candidate: Backend, images: Iterable[Any] | None
         _summarise(pairings, tolerance, strays),
     ]
     return ParityReport(stages, len(pairings), sum(one.paired for one in pairings), min(thresholds).score, precision)
-
-
-def generated_images() -> Iterator[Pixels]:
-    """Colourful blobs at several scales: swapped channels or axes cannot hide in them."""
-    rng = np.random.default_rng(0)
-    for size in GENERATED_SIZES:
-        layers = (cv2.resize(rng.uniform(-64, 64, (cells, cells, 3)), size) for cells in (4, 9, 31, 97))
-        yield np.clip(128 + sum(layers), 0, 255).astype(np.uint8)
-
-
-def generated_shapes(count: int) -> Iterator[Pixels]:
-    """Piles of ellipses. Hard edges excite a trained network as photos do; on blobs, damage is lost in rounding."""
-    rng = np.random.default_rng(0)
-    for _ in range(count):
-        image = np.full((480, 640, 3), 128, np.uint8)
-        for size in np.geomspace(400, 6, 150):
-            centre, axes = rng.uniform(0, (640, 480)), size * rng.uniform(0.4, 1.2, 2)
-            ellipse = centre.tolist(), axes.tolist(), rng.uniform(0, 180)
-            cv2.ellipse(image, ellipse, rng.integers(0, 256, 3).tolist(), cv2.FILLED)
-        yield image
 
 
 def _compare_specs(reference: ModelSpec, candidate: ModelSpec) -> list[Stage]:

@@ -6,7 +6,7 @@ import unicodedata
 from functools import cache, lru_cache
 from pathlib import Path
 
-from multibox.images import files_under
+from multibox.folders import files_under
 
 log = logging.getLogger("multibox")
 

@@ -26,7 +26,6 @@ DESCRIPTIONS: dict[Kind, str] = {
 MAX_FILE = 2**31  # bytes of an ONNX file, which is protobuf's limit, or of an engine
 # Their attributes name a path: a compiled model, and a locale.
 FILE_OPERATORS = {"EPContext", "StringNormalizer"}
-TENSORRT_SUFFIX = ".tensorrt"
 # Names that stand for a checkpoint, with torchvision's own for each.
 PRETRAINED = {"torchvision:ssd300": "ssd300_vgg16", "torchvision:ssdlite320": "ssdlite320_mobilenet_v3_large"}
 FOREIGN_SUFFIXES = (".pth", ".pt", ".ckpt", ".tar")
@@ -111,25 +110,6 @@ def onnx_spec(content: bytes, origin: Path) -> ModelSpec:
 
 def read_onnx_spec(path: Path) -> ModelSpec:
     return onnx_spec(read_model_bytes(path), path)
-
-
-def tensorrt_form(path: Path) -> Path:
-    """Where an INT8 export puts its form for TensorRT, beside the one for CPUs."""
-    return path.with_suffix(TENSORRT_SUFFIX + path.suffix)
-
-
-def other_form_hint(spec: ModelSpec, path: Path) -> str:
-    """What to do with an INT8 file that has reached the wrong kind of device."""
-    for_cpus = path.with_name(path.stem.removesuffix(TENSORRT_SUFFIX) + path.suffix)
-    other = tensorrt_form(path) if spec.precision == "int8" else for_cpus
-    if other != path and other.is_file():
-        return f"Use {other}."
-    return "Export it again with export-ssd --precision int8, which writes both NAME.onnx and NAME.tensorrt.onnx."
-
-
-def check_runs_on_gpu(spec: ModelSpec, path: Path) -> None:
-    if spec.precision == "int8":
-        raise ModelError(f"{path} is the INT8 form for CPUs, and a GPU needs TensorRT's. {other_form_hint(spec, path)}")
 
 
 def read_checkpoint_spec(path: Path) -> ModelSpec:

@@ -14,7 +14,8 @@ from multibox.model_files import parse_onnx
 from multibox.preprocess import preprocess
 from multibox_export.engines import build_engine_file
 from multibox_export.half_precision import lower_nodes, to_half
-from multibox_export.parity import compare, generated_shapes
+from multibox_export.parity import compare
+from multibox_export.probe_images import generated_shapes
 from support.tampering import tampered_onnx, with_scaled_weight
 from support.true_half import TrueHalfBackend
 

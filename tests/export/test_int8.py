@@ -16,7 +16,7 @@ from multibox_export.calibration import equalise, observe
 from multibox_export.edge_softmax import replace_edge_softmax
 from multibox_export.engines import build_engine_file
 from multibox_export.lowering import Graph, Lowering
-from multibox_export.parity import generated_shapes
+from multibox_export.probe_images import generated_shapes
 from multibox_export.quantisation import Quantiser
 from multibox_train.data import Sample
 from support.tiny_onnx import tiny_onnx

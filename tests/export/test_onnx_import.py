@@ -17,7 +17,7 @@ from multibox.model_files import read_onnx_spec
 from multibox_export.engines import build_engine_file
 from multibox_export.half_precision import to_half
 from multibox_export.onnx_import import import_onnx, rewriting
-from multibox_export.parity import generated_shapes
+from multibox_export.probe_images import generated_shapes
 
 WIDTH, HEIGHT, BOXES = 48, 32, 2 * (8 * 12 + 4 * 6)
 MEAN, STD = (123.0, 117.0, 104.0), (58.0, 64.0, 71.0)

@@ -13,7 +13,8 @@ from multibox.frames import as_host_frame
 from multibox.model_files import parse_onnx
 from multibox.preprocess import preprocess
 from multibox.spec import PriorLevel
-from multibox_export.parity import compare, generated_images
+from multibox_export.parity import compare
+from multibox_export.probe_images import generated_images
 from support.cases import noise, random_outputs
 from support.models import ScriptedBackend, make_spec
 from support.tampering import tampered_onnx, with_scaled_weight, with_spec, with_swapped_channels, with_wider_prior

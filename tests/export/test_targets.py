@@ -19,7 +19,7 @@ from multibox.backends.tensorrt.library import load_library
 from multibox.postprocess import nms_margin, placed_boxes
 from multibox.preprocess import place
 from multibox.priors import make_priors
-from multibox_export.parity import generated_images
+from multibox_export.probe_images import generated_images
 from multibox_export.targets import fitting, jetson, tail
 from multibox_export.targets.exporting import TARGETS, export_target
 from multibox_export.targets.tensorrt_8 import for_tensorrt_8

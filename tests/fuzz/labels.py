@@ -85,7 +85,7 @@ def mutated(case, rng):
 def read_case(root, case):
     """How many boxes were kept. They must be fit to train on, to print and to store."""
     from multibox import DataError
-    from multibox.images import files_under
+    from multibox.folders import files_under
     from multibox_train.data.report import check_dataset
 
     def confined(folder, suffixes):  # a YAML file may name any folder, such as the whole disk

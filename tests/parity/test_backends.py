@@ -11,7 +11,8 @@ from multibox import Detector
 from multibox.backends.onnx_runtime import has_cuda_provider
 from multibox_export.engines import build_engine_file
 from multibox_export.loading import open_model, open_reference
-from multibox_export.parity import compare, generated_images
+from multibox_export.parity import compare
+from multibox_export.probe_images import generated_images
 from multibox_train.checkpoints import load_checkpoint
 from multibox_train.torch_backend import TorchBackend
 from multibox_train.torch_executor import open_on_gpu

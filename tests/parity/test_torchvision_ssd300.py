@@ -12,7 +12,7 @@ from torchvision.ops import box_convert, box_iou
 
 from multibox import Detections, Detector
 from multibox.priors import make_priors
-from multibox_export.parity import generated_images
+from multibox_export.probe_images import generated_images
 from multibox_train.losses.multibox import multibox_loss
 from multibox_train.losses.targets import Targets
 from multibox_train.models.ssd_vgg import SsdVgg, make_spec

@@ -9,7 +9,7 @@ from PIL import Image
 
 from multibox import Detector, DeviceError, MissingExtraError, ModelError, ModelSpec, OptionError, OutputError, draw
 from multibox.outputs import replacing
-from multibox_export.parity import generated_images
+from multibox_export.probe_images import generated_images
 from support.cases import assert_same_detections, noise, random_outputs
 from support.models import ScriptedBackend, make_spec
 from support.tampering import tampered_onnx, with_spec

@@ -8,7 +8,8 @@ import pytest
 from PIL import Image, ImageOps
 
 from multibox import Detector, ImageError, Nv12, OptionError
-from multibox.images import find_images, read_rgb
+from multibox.folders import find_images
+from multibox.images import read_rgb
 from support.cases import noise
 from support.models import ScriptedBackend, make_spec
 

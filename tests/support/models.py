@@ -32,7 +32,7 @@ def lively_network(name, labels=("cat", "dog", "bird [red]"), size=None, backbon
 
     from multibox.frames import HostFrame
     from multibox.preprocess import preprocess
-    from multibox_export.parity import generated_images
+    from multibox_export.probe_images import generated_images
     from multibox_train.architectures import ARCHITECTURES
 
     torch.manual_seed(0)

@@ -18,8 +18,9 @@ from multibox.backends.onnx_runtime import has_cuda_provider
 from multibox.backends.selection import can_run_engines
 from multibox.devices import cpu_name, gpu_ordinal, has_gpu
 from multibox.extras import is_installed, require
+from multibox.folders import find_images
 from multibox.frames import Frame, as_frame, as_host_frame
-from multibox.images import find_images, read_rgb
+from multibox.images import read_rgb
 from multibox.model_files import model_kind, read_onnx_spec
 from multibox.video.pictures import ArrayPicture, Picture
 from multibox_export.loading import open_model

@@ -7,8 +7,9 @@ from pathlib import Path
 from time import perf_counter
 
 from multibox import OptionError
+from multibox.int8_forms import tensorrt_form
 from multibox.interruption import deferring_stop
-from multibox.model_files import check_output_name, tensorrt_form
+from multibox.model_files import check_output_name
 from multibox.outputs import StrPath, check_writable, together
 from multibox_export.onnx_export import write_graphs
 from multibox_tools.optimization_report import Row, report_paths, write_report

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from multibox import OutputError
 from multibox.extras import require
-from multibox.images import IMAGE_SUFFIXES, check_image_output
+from multibox.folders import IMAGE_SUFFIXES
+from multibox.images import check_image_output
 from multibox.outputs import check_writable, file_identity
 from multibox.video.records import CsvWriter, JsonLinesWriter, RecordWriter
 from multibox.video.sources import Feed

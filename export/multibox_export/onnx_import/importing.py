@@ -26,7 +26,7 @@ from multibox_export.onnx_import.options import Rgb
 from multibox_export.onnx_import.probing import Answers, probe
 from multibox_export.onnx_import.reading import Source, element_count, read_source, tensor_shapes, unsupported
 from multibox_export.onnx_import.rewriting import in_our_opset, wrapped
-from multibox_export.parity import generated_shapes
+from multibox_export.probe_images import generated_shapes
 from multibox_train.importers.labels import read_labels
 
 SCORE, IOU, TOP_K = 0.5, 0.45, 200

@@ -16,7 +16,7 @@ from multibox.priors import make_priors
 from multibox.spec import INPUT_NAME, OUTPUT_NAMES
 from multibox_export.graph_builder import before_network
 from multibox_export.pairing import Answer, Pairing, Rules, pair_detections
-from multibox_export.parity import generated_images
+from multibox_export.probe_images import generated_images
 from multibox_export.targets.target import Target
 from multibox_export.tolerances import EXACT
 

@@ -10,8 +10,9 @@ import onnx
 from multibox import ModelError, ModelSpec, OptionError, OutputError, ParityError
 from multibox.backends.onnx_runtime import open_session
 from multibox.extras import require
+from multibox.int8_forms import other_form_hint
 from multibox.interruption import deferring_stop
-from multibox.model_files import model_kind, other_form_hint, parse_onnx, read_model_bytes
+from multibox.model_files import model_kind, parse_onnx, read_model_bytes
 from multibox.outputs import StrPath, check_writable, together, write_atomically
 from multibox.spec import TARGET_KEY, check_thresholds
 from multibox_export.loading import require_checkpoint

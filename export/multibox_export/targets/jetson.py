@@ -15,7 +15,7 @@ from multibox.preprocess import preprocess
 from multibox.priors import make_priors
 from multibox.spec import INPUT_NAME, OUTPUT_NAMES
 from multibox_export.graph_builder import Builder, integers
-from multibox_export.parity import generated_images
+from multibox_export.probe_images import generated_images
 from multibox_export.targets.tail import decoded
 from multibox_export.targets.target import Target
 from multibox_export.targets.tensorrt_8 import for_tensorrt_8

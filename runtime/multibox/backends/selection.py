@@ -10,7 +10,8 @@ from multibox.backends.tensorrt.library import installed_library
 from multibox.devices import cpu_has_bfloat16, cpu_has_vnni, find_gpu, gpu_ordinal, has_gpu, thread_count
 from multibox.errors import ModelError, OptionError
 from multibox.extras import install_command, is_installed
-from multibox.model_files import DESCRIPTIONS, Kind, check_runs_on_gpu, model_kind, other_form_hint, read_onnx_spec
+from multibox.int8_forms import check_runs_on_gpu, other_form_hint
+from multibox.model_files import DESCRIPTIONS, Kind, model_kind, read_onnx_spec
 from multibox.spec import ModelSpec, Precision
 
 log = logging.getLogger("multibox")

@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from multibox.errors import OptionError, SourceError
-from multibox.images import HEIC_SUFFIXES, IMAGE_SUFFIXES, files_under, find_images, is_image
+from multibox.folders import HEIC_SUFFIXES, IMAGE_SUFFIXES, files_under, find_images
+from multibox.images import is_image
 from multibox.ordering import natural_order
 from multibox.video.redaction import redacted
 

@@ -8,7 +8,8 @@ import click
 
 from multibox import ImageError, ParityError
 from multibox.arrays import Pixels
-from multibox.images import find_images, read_rgb
+from multibox.folders import find_images
+from multibox.images import read_rgb
 from multibox_tools.commands.shared import PATH, Command, backend_options, json_option
 from multibox_tools.console import notice, print_json, print_table, working
 

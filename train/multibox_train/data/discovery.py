@@ -3,7 +3,7 @@
 import logging
 
 from multibox.errors import DataError
-from multibox.images import IMAGE_SUFFIXES
+from multibox.folders import IMAGE_SUFFIXES
 from multibox_train.data.formats import coco, cvat, label_studio, open_images, tensorflow_csv, voc, yolo
 from multibox_train.data.photo_splits import split_by_photos
 from multibox_train.data.records import Labels

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from multibox.images import files_under
+from multibox.folders import files_under
 
 CURVES = "precision-recall.png"
 CONFUSION_CHART, CONFUSION_TABLE = "confusion-matrix.png", "confusion-matrix.csv"

@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from multibox.errors import DataError
-from multibox.images import IMAGE_SUFFIXES
+from multibox.folders import IMAGE_SUFFIXES
 from multibox.outputs import StrPath
 from multibox_train.data.image_index import ImageIndex
 from multibox_train.data.own_files import data_files

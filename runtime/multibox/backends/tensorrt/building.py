@@ -8,7 +8,8 @@ from multibox.backends.tensorrt.library import Library
 from multibox.cuda.context import primary_context
 from multibox.devices import Gpu
 from multibox.errors import ModelError, OptionError
-from multibox.model_files import check_runs_on_gpu, parse_onnx
+from multibox.int8_forms import check_runs_on_gpu
+from multibox.model_files import parse_onnx
 from multibox.spec import INPUT_NAME
 
 DEFAULT_MAX_BATCH = 8

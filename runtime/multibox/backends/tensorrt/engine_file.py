@@ -11,7 +11,8 @@ import msgspec
 
 from multibox.backends.tensorrt.library import LibraryName
 from multibox.errors import ModelError
-from multibox.model_files import TENSORRT_SUFFIX, read_model_bytes, tensorrt_form
+from multibox.int8_forms import TENSORRT_SUFFIX, tensorrt_form
+from multibox.model_files import read_model_bytes
 from multibox.outputs import together, write_atomically
 from multibox.spec import FORMAT_VERSION, MAX_TEXT, METADATA_KEY, ModelSpec, Precision, decode_versioned
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from multibox.errors import DataError
-from multibox.images import IMAGE_SUFFIXES
+from multibox.folders import IMAGE_SUFFIXES
 from multibox_train.data.documents import read_json
 from multibox_train.data.image_index import without_query
 from multibox_train.data.problems import UNLABELLED_IMAGE

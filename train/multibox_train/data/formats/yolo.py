@@ -6,7 +6,7 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 
 from multibox.errors import DataError
-from multibox.images import IMAGE_SUFFIXES
+from multibox.folders import IMAGE_SUFFIXES
 from multibox_train.data.formats.yolo_config import (
     CONFIG_SUFFIXES,
     NAME_LISTS,
