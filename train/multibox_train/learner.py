@@ -14,6 +14,7 @@ from multibox_train.batches import Batch
 from multibox_train.losses.targets import Targets
 from multibox_train.mixed_precision import prepare_bfloat16
 from multibox_train.models.network import Network
+from multibox_train.narrow_convolutions import stride_before_convolving
 from multibox_train.restraint import Restraint
 from multibox_train.schedule import learning_rate_factor
 from multibox_train.settings import RESTART_ADVICE, Settings
@@ -45,6 +46,8 @@ class Learner:
         self.averaged = copy.deepcopy(network).eval().requires_grad_(False)
         self._restraint = Restraint(network, settings.train_photos) if trained else None
         self._seed = settings.seed, 2, team.rank
+        if team.device.type == "cpu":
+            stride_before_convolving(network)
         self._predict = team.sharing_gradients(_Predicting(network, prepare_bfloat16(network, team.device)))
         # The parameters themselves, and not aliases of their data, which a later `to` may swap.
         self.tensors, averaged = (
