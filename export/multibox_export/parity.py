@@ -93,7 +93,8 @@ def _compare_specs(reference: ModelSpec, candidate: ModelSpec) -> list[Stage]:
     if reference.precision != candidate.precision:
         same += f" but for the precision: {reference.precision} and {candidate.precision}"
     first, second = (
-        msgspec.structs.asdict(spec.changed(precision="fp32", trained_on="")) for spec in (reference, candidate)
+        msgspec.structs.asdict(spec.changed(precision="fp32", trained_on="", held_out=""))
+        for spec in (reference, candidate)
     )
     changed = [
         f"{key}: {first[key]} and {second[key]}" for key in first if key != "priors" and first[key] != second[key]

@@ -1,6 +1,7 @@
 """Reading and writing image files."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,13 +18,14 @@ from multibox.outputs import write_atomically
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-
 SIDEWAYS = tuple(tag for tag, turn in BY_EXIF_TAG.items() if turn.transposed)
-JPEG_END = b"\xff\xd9"
+JPEG_START, JPEG_END, PNG_START = b"\xff\xd8\xff", b"\xff\xd9", b"\x89PN"
 LARGE_PIXELS = 1_000_000
 OPENCV_DECODES_RGB = hasattr(cv2, "IMREAD_COLOR_RGB")  # from 4.11, which is newer than a Jetson's
 MAX_PIXELS = 2**28  # a phone's largest photo has 200 million
 MAX_FILE_BYTES = 2**31
+
+_changing_pillows_limit = threading.Lock()
 
 
 def is_image(path: Path) -> bool:
@@ -72,13 +74,13 @@ def upright_size(path: Path, decode: bool = False) -> tuple[int, int]:
 @contextmanager
 def _opened(path: Path) -> Iterator[tuple[BinaryIO, "Image"]]:
     """With only its header read, and that within the limits."""
-    from PIL import Image, JpegImagePlugin, PngImagePlugin
+    from PIL import Image, PngImagePlugin
 
     with _decoding(path), path.open("rb") as file:
         if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
             raise ImageError(f"{path} is over the limit of {MAX_FILE_BYTES:,} bytes for an image. Scale it down.")
         # Image.open refuses a phone's largest photos, by a limit that belongs to the whole application.
-        readers = {b"\xff\xd8\xff": JpegImagePlugin.JpegImageFile, b"\x89PN": PngImagePlugin.PngImageFile}
+        readers = {JPEG_START: _open_jpeg, PNG_START: PngImagePlugin.PngImageFile}
         reader: Callable[[BinaryIO], Image.Image] = readers.get(file.peek()[:3] * file.seekable(), Image.open)
         with reader(file) as image:
             if image.width * image.height > MAX_PIXELS:
@@ -87,6 +89,21 @@ def _opened(path: Path) -> Iterator[tuple[BinaryIO, "Image"]]:
             if image.format == "EPS":  # Pillow would have Ghostscript run it
                 raise ValueError("it is a PostScript program")
             yield file, image
+
+
+def _open_jpeg(file: BinaryIO) -> "Image":
+    """Pillow 13 applies its limit in this reader too. It is raised only for a header that needs it."""
+    from PIL import Image, JpegImagePlugin
+
+    with suppress(Image.DecompressionBombError, Image.DecompressionBombWarning):
+        return JpegImagePlugin.JpegImageFile(file)
+    file.seek(0)
+    with _changing_pillows_limit:
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, 2 * MAX_PIXELS  # so that ours refuses first
+        try:
+            return JpegImagePlugin.JpegImageFile(file)
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
 
 
 def last_bytes(file: BinaryIO, start: int = 0) -> bytes:

@@ -12,7 +12,11 @@ from multibox.errors import ModelError, OptionError
 
 FORMAT_VERSION = 1
 # The version that brought each later field. One left at its default is not stored, so earlier releases open the file.
-LATER_FIELDS = {"precision": 2, "clip_priors": 3, "clip_before_nms": 3, "corner_count": 3, "trained_on": 4}
+LATER_FIELDS = {
+    "precision": 2,
+    **dict.fromkeys(("clip_priors", "clip_before_nms", "corner_count"), 3),
+    **dict.fromkeys(("trained_on", "held_out"), 4),
+}
 NEWEST_VERSION = max(LATER_FIELDS.values())
 METADATA_KEY = "multibox.spec"
 TARGET_KEY = "multibox.target"  # in place of a spec, in a file for another program
@@ -52,7 +56,7 @@ class ModelSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
 
     clip_priors: a prior's centre stays inside the input. clip_before_nms: if false, NMS sees boxes whole.
     corner_count: a network with no priors gives this many boxes in `offsets`, as corners in input pixels.
-    trained_on: the training photos' fingerprints, one after another, where the data had no validation split.
+    trained_on, held_out: photos' fingerprints, one after another, where the data had no validation split.
     """
 
     format_version: int = FORMAT_VERSION
@@ -75,6 +79,7 @@ class ModelSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     clip_before_nms: bool = True
     corner_count: Annotated[int, Meta(ge=0)] = 0
     trained_on: str = ""
+    held_out: str = ""
 
     def __post_init__(self) -> None:
         if bool(self.priors) == bool(self.corner_count):

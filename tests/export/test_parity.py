@@ -121,6 +121,7 @@ def int8(fast, tmp_path_factory):
         SimpleNamespace(get_next=lambda: next(feeds, None)),
         op_types_to_quantize=["Conv"],
         per_channel=True,
+        reduce_range=True,  # as in our own int8 files, or the sums saturate on a CPU without VNNI
         activation_type=QuantType.QUInt8,
         extra_options={"OpTypesToExcludeOutputQuantization": ["Conv"]},
     )

@@ -11,14 +11,15 @@ from msgspec.structs import replace
 from safetensors import safe_open
 
 from multibox import ModelError
+from multibox.devices import cpu_has_vnni
 from multibox.model_files import read_onnx_spec
 from multibox.spec import METADATA_KEY, NEWEST_VERSION
 from multibox_train.architectures import ARCHITECTURES
 from multibox_train.data import Sample
-from multibox_train.data.trained_on import unseen
+from multibox_train.data.trained_on import fingerprint, unseen
 from multibox_train.run_folder import JOURNAL_KEY, SETTINGS_KEY, RunFolder
 from multibox_train.training import train
-from support.formats import FOLDER, answers, recorded_photo, run_data, unpacked
+from support.formats import FOLDER, answers, recorded_photos, run_data, unpacked
 
 RECORDED = {
     f"{path.parent.name}/{name}": given
@@ -43,7 +44,10 @@ def assert_holds(found, recorded):
 @pytest.mark.parametrize("name", RECORDED)
 def test_a_stored_file_gives_its_recorded_answers(name, tmp_path):
     path = unpacked(FOLDER / name, tmp_path)
-    for backend in ("onnxruntime", "openvino") if path.suffix == ".onnx" else (None,):
+    backends = ["onnxruntime", "openvino"] if path.suffix == ".onnx" else [None]
+    if path.suffix == ".onnx" and RECORDED[name]["spec"].get("precision") == "int8-tensorrt" and not cpu_has_vnni():
+        backends.remove("openvino")  # which would saturate, and is refused
+    for backend in backends:
         assert_holds(answers(path, backend), RECORDED[name])
     shutil.rmtree(tmp_path)  # VGG takes 100 MB
 
@@ -56,10 +60,11 @@ def test_every_architecture_and_version_is_stored():
         assert [RECORDED[f"v{version}/{name}"]["spec"]["format_version"] for version in versions] == list(versions)
 
 
-def test_a_stored_model_still_knows_its_training_photo(tmp_path):
-    (tmp_path / "other.ppm").write_bytes(recorded_photo(tmp_path).read_bytes()[:-1] + b"?")
-    known, other = (Sample.of(tmp_path / name, []) for name in ("photo.ppm", "other.ppm"))
-    assert unseen(read_onnx_spec(FOLDER / "v4" / "tiny.onnx"), [known, other]) == [other]
+def test_a_stored_model_still_knows_its_training_photos(tmp_path):
+    photos = [Sample.of(path, []) for path in recorded_photos(tmp_path)]
+    spec = read_onnx_spec(FOLDER / "v4" / "tiny.onnx")
+    assert unseen(spec, photos) == photos[2:]
+    assert spec.held_out == fingerprint(photos[2].image)
 
 
 @pytest.fixture

@@ -82,7 +82,7 @@ def test_a_missing_extra_is_named(fast, monkeypatch):
     ("tamper", "message"),
     [
         (lambda model: model.ClearField("metadata_props"), "no multibox spec"),
-        (with_spec(lambda spec: spec.update(format_version=4, novelty=1)), "version 4.*Upgrade"),
+        (with_spec(lambda spec: spec.update(format_version=99, novelty=1)), "version 99.*Upgrade"),
         (with_spec(lambda spec: spec.update(width="wide")), "damaged"),
         (with_spec(lambda spec: spec.update(top_k=10**6)), "damaged"),
         (with_spec(lambda spec: spec["labels"].pop()), "its spec describes"),

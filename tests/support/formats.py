@@ -51,10 +51,12 @@ def _described(spec):
     return {"spec": fields | {"priors": len(spec.priors)}, "priors": sampled(make_priors(spec))}
 
 
-def recorded_photo(folder):
-    """The one photo that the stored model of version 4 was trained on."""
-    (path := folder / "photo.ppm").write_bytes(b"P6 80 80 255\n" + bytes(index % 251 for index in range(80 * 80 * 3)))
-    return path
+def recorded_photos(folder):
+    """Files that begin as three formats do. The stored model of version 4 trained on two, and held out the last."""
+    starts = {"a.jpg": b"\xff\xd8\xff", "b.ppm": b"P6 80 80 255\n", "c.png": b"\x89PNG"}
+    for name, start in starts.items():
+        (folder / name).write_bytes(start + bytes(index % 251 for index in range(80 * 80 * 3)))
+    return [folder / name for name in starts]
 
 
 def run_data(folder):

@@ -9,6 +9,7 @@ import sys
 import zlib
 
 import pytest
+from PIL import Image
 
 from fuzz.labels import SEEDS, mutated, read_case, write_sets
 from multibox import DataError, ImageError
@@ -146,7 +147,9 @@ def test_nesting_is_read_up_to_its_limit(tmp_path, monkeypatch, reader, nested, 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG"])
 def test_a_phones_largest_photo_is_within_the_limit(tmp_path, kind):
     write(tmp_path, {"phone": claiming(16_320, 12_240, kind), "over": claiming(16_385, 16_384, kind)})
+    applications_limit = Image.MAX_IMAGE_PIXELS
     assert upright_size(tmp_path / "phone") == (16_320, 12_240)
+    assert applications_limit == Image.MAX_IMAGE_PIXELS
     with pytest.raises(ImageError, match="16385x16384, over the limit"):
         read_rgb(tmp_path / "over")
 

@@ -15,6 +15,7 @@ from multibox_export.onnx_export import export_onnx
 from multibox_tools import optimization
 from multibox_train.checkpoints import load_checkpoint
 from multibox_train.data import load_dataset, load_evaluation_split, trained_on
+from multibox_train.data.separation import hold_out
 from multibox_train.data.trained_on import fair_to, unseen, with_record
 from multibox_train.resizing import fine_tuned
 from multibox_train.training import train
@@ -53,7 +54,7 @@ def test_eval_scores_only_what_training_held_out_in_every_form_of_the_model(firs
     for model in (first.model, tmp_path / "model.onnx"):
         result = cli("eval", model, first.data, "--json")
         assert json.loads(result.stdout)["images"] == 4
-        assert "the 4 of its 20 photos that the model was not trained on" in result.stderr
+        assert "the 4 of its 20 photos that the model has no record of training on" in result.stderr
         assert "16 photos" in cli("inspect", model).stdout
     assert json.loads(cli("eval", first.model, first.data, "--json", "--all").stdout)["images"] == 20
 
@@ -68,7 +69,7 @@ def test_a_folder_of_other_photos_under_the_same_names_is_scored_whole(first, tm
     for number in range(20):
         shutil.copy(first.grown / f"photo-{20 + number}.png", tmp_path / f"{number}.png")
     assert len(load_evaluation_split(tmp_path, model=first.spec)) == 20
-    assert not caplog.text
+    assert "using all 20 photos, any that were trained on too" in caplog.text  # they could be edited copies
 
 
 def test_where_every_photo_was_trained_on_they_are_used_with_a_notice(first, tmp_path, caplog):
@@ -125,6 +126,41 @@ def test_optimizes_fine_tune_adds_its_photos_to_the_record(first):
     dataset = fair_to(first.spec, load_dataset(first.grown))
     tuned = fine_tuned(load_checkpoint(first.model), dataset, 0.1, "cpu")
     assert unseen(tuned.spec, dataset.train + dataset.val) == dataset.val
+
+
+@pytest.mark.parametrize(("added", "learnt"), [(0, 0), (1, 1), (5, 4), (10, 8)])
+def test_four_fifths_of_the_added_photos_are_learnt_from(first, tmp_path, caplog, added, learnt):
+    dataset = load_dataset(unsplit(tmp_path, range(20 + added), "renamed-"))
+    fair = fair_to(first.spec, dataset)
+    assert numbers(fair.train) & set(range(20)) == first.seen
+    assert (len(fair.train), len(fair.val)) == (16 + learnt, 4 + added - learnt)
+    assert (f"{len(fair.train)} are for training and {len(fair.val)} for" in caplog.text) == (fair != dataset)
+
+
+def test_whichever_photos_come_or_go_a_resumed_run_gets_the_split_that_it_began_with(first):
+    photos, rng = load_dataset(first.grown), np.random.default_rng(0)
+    for _ in range(300):
+        dataset = hold_out(list(rng.choice(photos.train + photos.val, rng.integers(2, 9), replace=False)))
+        begun = fair_to(first.spec, dataset)
+        assert begun.train
+        assert begun.val
+        assert fair_to(with_record(first.spec, begun, first.spec), dataset) == begun
+
+
+def test_eval_needs_one_of_the_models_classes_among_the_new_photos(first, tmp_path, caplog):
+    labels = unsplit(tmp_path, [*first.seen, 30]) / "labels.csv"
+    labels.write_text(labels.read_text().replace("30.png,cat", "30.png,dog"))
+    assert len(load_evaluation_split(tmp_path, model=first.spec)) == 17
+    assert "says nothing about new ones" in caplog.text
+
+
+@pytest.mark.parametrize("suffix", [".bmp", ".tif", ".ppm", ".png"])
+def test_a_small_part_on_a_plain_background_tells_photos_apart(tmp_path, suffix):
+    for place in range(20):
+        pixels = np.zeros((480, 640, 3), np.uint8)
+        pixels[20 * place : 20 * place + 8, 100:108] = 200
+        write_image(tmp_path / f"{place}{suffix}", pixels)
+    assert len(set(map(trained_on.fingerprint, tmp_path.iterdir()))) == 20
 
 
 def test_a_new_photo_and_its_copy_stay_on_one_side(first, tmp_path):

@@ -14,12 +14,11 @@ from multibox.backends.selection import can_run_engines
 from multibox.devices import has_gpu
 from multibox.extras import is_installed, require
 from multibox.interruption import deferring_stop
-from multibox.model_files import read_checkpoint_spec
 from multibox.outputs import check_writable
 from multibox_export.engines import ARCH_WITHOUT_GPU
 from multibox_export.loading import require_training
 from multibox_tools.scenes import write_scenes
-from multibox_train.data import load_evaluation_split
+from multibox_train.data import load_dataset
 
 SCENE_INPUT_SIZE = 128
 PICTURES = 4
@@ -37,10 +36,10 @@ def run_demo(out: Path, data: Path | None, seconds: float) -> None:
         data, from_scratch = out / "scenes", ("--size", SCENE_INPUT_SIZE, "--no-pretrained")
         write_scenes(data, train=400, val=40)
         click.echo(f"Generated scenes of circles, squares and triangles in {data}.")
+    photos = [sample.image for sample in load_dataset(data).val[:PICTURES]]
     checkpoint, model, engine = out / "run" / "best.safetensors", out / "model.onnx", out / "model.engine"
 
     _run("multibox", "train", data, "--out", checkpoint.parent, "--time", f"{seconds:g}", *from_scratch)
-    photos = [sample.image for sample in load_evaluation_split(data, model=read_checkpoint_spec(checkpoint))[:PICTURES]]
     _run("export-ssd", checkpoint, "-o", model)
     if can_run_engines():
         _run("multibox", "build", model, "-o", engine)

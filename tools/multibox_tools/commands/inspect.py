@@ -22,8 +22,8 @@ def inspect(file: Path, as_json: bool) -> None:
     rows = {"kind": f"{facts['kind']}, {facts['bytes'] / 1e6:.1f} MB", **facts["spec"]}
     rows["priors"] = f"{facts['tensors']['offsets'][1]:,} ({', '.join(levels) or 'decoded in the graph'})"
     del rows["corner_count"]  # the row above has it
-    photos = len(facts["spec"]["trained_on"]) // FINGERPRINT_LENGTH
-    rows["trained_on"] = f"{photos:,} photos" if photos else None
+    for side in ("trained_on", "held_out"):
+        rows[side] = f"{len(rows[side]) // FINGERPRINT_LENGTH:,} photos" if rows[side] else None
     if not facts["spec"]["priors"]:
         del rows["variances"], rows["clip_priors"]
     rows |= facts["tensors"] | facts["details"]

@@ -6,6 +6,7 @@ import math
 import os
 import re
 import sys
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -43,6 +44,7 @@ class Command(click.Command):
                 setattr(sys, name, Path(os.devnull).open("w"))  # noqa: SIM115
         if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe's encoding may lack a label's letters
             sys.stdout.reconfigure(errors="backslashreplace")
+        warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # Pillow's, below our own limit on pixels
         logger, handler = logging.getLogger("multibox"), NoticeHandler(ctx.meta["censor"])
         logger.addHandler(handler)
         try:

@@ -3,17 +3,17 @@
 import hashlib
 import random
 from collections import Counter
-from collections.abc import Callable, Container, Hashable
+from collections.abc import Callable, Hashable
 from pathlib import Path
 
 from multibox.images import last_bytes
-from multibox_train.data.dataset import Dataset, Sample, Split
+from multibox_train.data.dataset import Dataset, Split
 
 HELD_OUT_SHARE = 0.2
 MOST_VERSIONS = 50  # of one photo: any more are different photos that were uploaded under one name
 
 
-def hold_out(samples: Split, eligible: Container[Sample] | None = None) -> Dataset:
+def hold_out(samples: Split) -> Dataset:
     """Photos with and without objects each give their share. A class's last photo stays for training."""
     order = _by_original(sorted(samples, key=lambda sample: sample.image.parts))
     random.Random(0).shuffle(order)
@@ -23,8 +23,7 @@ def hold_out(samples: Split, eligible: Container[Sample] | None = None) -> Datas
     photos_left = Counter(label for labels in classes for label in labels)
     dataset = Dataset([], [], held_out=True)
     for versions, labels in zip(order, classes, strict=True):
-        free = eligible is None or all(sample in eligible for sample in versions)
-        held = free and wanted[bool(labels)] > 0 and all(photos_left[label] > 1 for label in labels)
+        held = wanted[bool(labels)] > 0 and all(photos_left[label] > 1 for label in labels)
         (dataset.val if held else dataset.train).extend(versions)
         if held:
             wanted[bool(labels)] -= 1

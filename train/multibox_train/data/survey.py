@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from multibox.errors import DataError
 from multibox.outputs import StrPath
 from multibox.spec import ModelSpec
+from multibox_train.class_names import spelled_like
 from multibox_train.data.dataset import Dataset, Split
 from multibox_train.data.discovery import find_labels
 from multibox_train.data.image_index import ImageIndex
@@ -90,15 +91,16 @@ def survey_for_evaluation(data: StrPath, images: StrPath | None, model: ModelSpe
     survey.problems += unify_spelling([training, records])
     refusal, split = _check(survey, name, records, index), survey.splits[name]
     new = unseen(model, split) if model and name == train_name and not refusal else split
+    present = {label for sample in new for label in sample.classes}
     if refusal:
         survey.refusals.append(f"{_described(data, name)} {refusal}")
-    elif len(new) < len(split) and any(sample.classes for sample in new):
-        message = "%s has %s: using the %d of its %d photos that the model was not trained on."
+    elif model and len(new) < len(split) and present.intersection(spelled_like(model.labels, present)):
+        message = "%s has %s: using the %d of its %d photos that the model has no record of training on."
         log.warning(message, data, _lack(name), len(new), len(split))
         split = new
     elif len(new) < len(split):
         log.warning("The model was trained on the photos of %s, so this AP says nothing about new ones.", data)
-    elif name == train_name and source.path.is_dir() and not (model and model.trained_on):
+    elif name == train_name and source.path.is_dir():
         log.warning("%s has %s: using all %d photos, any that were trained on too.", data, _lack(name), len(split))
     survey.dataset = Dataset([], split)
     return survey
