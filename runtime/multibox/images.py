@@ -80,8 +80,9 @@ def _opened(path: Path) -> Iterator[tuple[BinaryIO, "Image"]]:
         if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
             raise ImageError(f"{path} is over the limit of {MAX_FILE_BYTES:,} bytes for an image. Scale it down.")
         # Image.open refuses a phone's largest photos, by a limit that belongs to the whole application.
+        readers: dict[bytes, Callable[[BinaryIO], Image.Image]]
         readers = {JPEG_START: _open_jpeg, PNG_START: PngImagePlugin.PngImageFile}
-        reader: Callable[[BinaryIO], Image.Image] = readers.get(file.peek()[:3] * file.seekable(), Image.open)
+        reader = readers.get(file.peek()[:3] * file.seekable(), Image.open)
         with reader(file) as image:
             if image.width * image.height > MAX_PIXELS:
                 size = f"{image.width}x{image.height}"

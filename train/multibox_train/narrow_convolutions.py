@@ -16,9 +16,9 @@ def stride_before_convolving(network: nn.Module) -> None:
         if not isinstance(layer, nn.Conv2d) or layer.in_channels >= CHANNEL_BLOCK:
             continue
         if (layer.kernel_size, layer.padding) == ((1, 1), (0, 0)) and layer.stride != (1, 1):
-            layer.register_forward_pre_hook(partial(_every_nth_pixel, *layer.stride))
+            layer.register_forward_pre_hook(partial(_every_nth_pixel, layer.stride))
             layer.stride = (1, 1)
 
 
-def _every_nth_pixel(down: int, across: int, layer: nn.Module, inputs: tuple[Tensor]) -> Tensor:
-    return inputs[0][..., ::down, ::across]
+def _every_nth_pixel(stride: tuple[int, ...], layer: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    return inputs[0][..., :: stride[0], :: stride[1]]
