@@ -8,10 +8,9 @@ from dataclasses import dataclass, field, replace
 from multibox.errors import DataError
 from multibox.outputs import StrPath
 from multibox.spec import ModelSpec
-from multibox_train.class_names import spelled_like
 from multibox_train.data.dataset import Dataset, Split
 from multibox_train.data.discovery import find_labels
-from multibox_train.data.image_index import ImageIndex
+from multibox_train.data.image_index import ImageIndex, name_key
 from multibox_train.data.problems import IN_BOTH_SPLITS, UNTRAINED_CLASS, UNUSED_SPLIT, Problem
 from multibox_train.data.records import Record
 from multibox_train.data.separation import hold_out, shared_images
@@ -91,10 +90,10 @@ def survey_for_evaluation(data: StrPath, images: StrPath | None, model: ModelSpe
     survey.problems += unify_spelling([training, records])
     refusal, split = _check(survey, name, records, index), survey.splits[name]
     new = unseen(model, split) if model and name == train_name and not refusal else split
-    present = {label for sample in new for label in sample.classes}
+    present = {name_key(label) for sample in new for label in sample.classes}
     if refusal:
         survey.refusals.append(f"{_described(data, name)} {refusal}")
-    elif model and len(new) < len(split) and present.intersection(spelled_like(model.labels, present)):
+    elif model and len(new) < len(split) and present.intersection(map(name_key, model.labels)):
         message = "%s has %s: using the %d of its %d photos that the model has no record of training on."
         log.warning(message, data, _lack(name), len(new), len(split))
         split = new
