@@ -90,6 +90,8 @@ def test_open_images_class_codes_become_names(tmp_path):
         ({"a.xml": voc(*OBJECTS)[:-9]}, r"a\.xml: it is not readable XML"),
         ({"a.xml": '<!DOCTYPE a [<!ENTITY e "x">]>' + voc(*OBJECTS)}, "not readable XML"),
         ({"c.json": json.dumps(coco())[:-9]}, r"c\.json is not readable"),
+        ({"c.json": "// exported\n" + json.dumps(coco())}, r"c\.json is not readable"),
+        ({"c.json": json.dumps(coco()).encode("utf-16")}, r"c\.json is not readable.*UTF-8"),
         ({"c.json": json.dumps(coco()).replace('"id": 4', '"id": 9')}, "two images the same id"),
         ({"s.json": [{"data": {}, "annotations": [1], "annotation_id": 1}]}, "Label Studio's JSON"),
         ({"v.xml": "<annotations><track/></annotations>"}, "CVAT for images"),

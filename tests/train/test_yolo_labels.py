@@ -2,6 +2,7 @@
 
 import pytest
 
+from multibox import DataError
 from multibox_train.data import load_dataset, load_evaluation_split
 from support.label_files import (
     EXPECTED,
@@ -38,6 +39,14 @@ def test_yolo_lines_as_tools_write_them(tmp_path, text):
 def test_yolo_key_points_are_no_polygon(tmp_path):
     files = {"data.yaml": f"train: images\nkpt_shape: [1, 2]\n{NAMES}", "labels/a.txt": yolo().replace("\n", " 1 1\n")}
     assert contents(read(tmp_path, files)) == EXPECTED
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("name", ["data.yaml", "classes.txt", "labels/a.txt"])
+def test_a_utf16_file_is_refused_by_name_and_not_passed_over(tmp_path, name, encoding):
+    files = {"labels/a.txt": yolo(), **({"classes.txt": "cat\ndog"} if name != "data.yaml" else {name: NAMES})}
+    with pytest.raises(DataError, match=f"{name.rpartition('/')[2]}.* not UTF-8"):
+        read(tmp_path, files | {name: f"\ufeff{files[name]}".encode(encoding)})
 
 
 def test_yaml_class_names_stay_as_written(tmp_path):

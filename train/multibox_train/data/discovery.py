@@ -4,6 +4,7 @@ import logging
 
 from multibox.errors import DataError
 from multibox.folders import IMAGE_SUFFIXES
+from multibox_train.data.documents import read_json
 from multibox_train.data.formats import coco, cvat, label_studio, open_images, tensorflow_csv, voc, yolo
 from multibox_train.data.photo_splits import split_by_photos
 from multibox_train.data.records import Labels
@@ -42,6 +43,8 @@ def find_labels(source: Source) -> Labels:
 def _nothing_found(source: Source) -> DataError:
     for table in source.named(*TABLE_SUFFIXES)[:1]:
         tensorflow_csv.read(table)  # says what it lacks
+    for document in source.named(".json")[:1]:
+        read_json(document, object)  # says why, if it is not JSON
     if archives := [source.path] * (source.path.suffix.lower() == ".zip") or sorted(source.path.glob("*.zip")):
         return DataError(f"{archives[0]} is an archive. Unpack it, and name the folder.")
     return DataError(

@@ -48,6 +48,7 @@ def read_start(path: Path, length: int = 4096) -> bytes:
     """Enough of a file of any size to tell its format; nothing of one that cannot be read."""
     try:
         with reading(path, limit=2**63) as file:
-            return file.read(length).removeprefix(codecs.BOM_UTF8)
+            # A UTF-16 file must be recognised too, so that it is refused by name rather than passed over.
+            return file.read(length).removeprefix(codecs.BOM_UTF8).lstrip(codecs.BOM_UTF16).replace(b"\0", b"")
     except DataError:
         return b""
