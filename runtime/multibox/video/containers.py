@@ -36,7 +36,7 @@ REASONS: dict[type[Exception], str] = {
     av.error.ConnectionRefusedError: "it refused the connection. Check the address and the port, and that it is on",
     av.error.ExitError: "it does not answer. Check the address and the network",
     av.error.HTTPNotFoundError: "the server has nothing at that path. Check the path",
-    av.error.InvalidDataError: "it is not a video or an image, or it was cut off before its index was written. Use a whole file",
+    av.error.InvalidDataError: "it is not a video or an image, or it was cut off before its index. Use a whole file",
     av.error.EOFError: "it is empty, or ends before its first frame",
 }
 
