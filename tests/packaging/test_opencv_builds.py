@@ -44,6 +44,14 @@ def test_doctor_finds_a_wheel_that_spoils_another_build(cli, tmp_path, monkeypat
     assert said in found["detail"]
 
 
+@pytest.mark.parametrize("content", ["", "raise ImportError('numpy.core.multiarray failed to import')"])
+def test_a_broken_opencv_gets_one_line(tmp_path, content):
+    (tmp_path / "cv2.py").write_text(content)
+    failed = subprocess.run([sys.executable, "-m", "multibox_tools", "doctor"], cwd=tmp_path, capture_output=True)
+    assert (failed.returncode, failed.stderr.count(b"\n")) == (1, 1)
+    assert b"OpenCV does not load" in failed.stderr
+
+
 def test_detect_needs_nothing_that_ubuntu_2204s_opencv_lacks(cli, tmp_path):
     Image.new("RGB", (1200, 900), "red").save(photo := tmp_path / "large.jpg")
     arguments = "detect", tiny_onnx(tmp_path / "model.onnx"), photo, "--score", "0", "--json", "--out"

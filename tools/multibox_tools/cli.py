@@ -1,6 +1,13 @@
 """The `multibox` and `export-ssd` programs."""
 
 try:
+    try:  # a name from it, since an uninstall can leave an empty cv2
+        from cv2 import resize  # noqa: F401
+    except ImportError as error:
+        raise SystemExit(
+            f'Error: OpenCV does not load ({error}). If it was built for NumPy 1: pip install "numpy<2". '
+            "Otherwise: pip install --force-reinstall --no-deps opencv-python (or opencv-python-headless)"
+        ) from None
     import click
 
     from multibox_tools.commands.bench import bench

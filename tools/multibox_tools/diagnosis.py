@@ -23,6 +23,7 @@ from multibox.devices import cpu_count, cpu_name, has_gpu, list_gpus
 from multibox.extras import install_command, is_installed, require
 
 FIRST_DRIVERS = {12: 525, 13: 580}  # the oldest driver that runs each major version of CUDA
+FIRST_UNFIT_PYAV = 19
 # The fullest first.
 OPENCV_WHEELS = ("opencv-contrib-python", "opencv-python", "opencv-contrib-python-headless", "opencv-python-headless")
 
@@ -95,6 +96,8 @@ def _torch() -> str:
 
 def _video() -> str:
     av = require("av", "video")
+    if int(av.__version__.partition(".")[0]) >= FIRST_UNFIT_PYAV:
+        raise MultiboxError(f"PyAV {av.__version__} skips ca_file for HLS. Replace it: {install_command('video')}")
     writes = "reads video and writes H.264" if "libx264" in av.codecs_available else "reads video, but has no libx264"
     return f"PyAV {av.__version__}; {writes}"
 
@@ -152,7 +155,7 @@ def _tensorrt() -> str:
 
 def _cuda_provider() -> str:
     if not has_cuda_provider():
-        raise MissingExtraError(f"Optional. Uninstall onnxruntime, then: {install_command('gpu')}")
+        raise MissingExtraError(f"Optional. Install it: {install_command('gpu')}")
     text = '<ir_version: 8, opset_import: ["": 18]> probe (float[1] x) => (float[1] y) { y = Relu(x) }'
     open_session(onnx.parser.parse_model(text).SerializeToString(), Path("a test model"), list_gpus()[0], None)
     return f"starts on {list_gpus()[0]}"
