@@ -4,7 +4,7 @@ import codecs
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 from xml.etree import ElementTree
 from xml.parsers import expat
 
@@ -88,22 +88,29 @@ def _refuse_declarations(content: bytes) -> None:
 
 
 def _parse_xml(content: bytes) -> ElementTree.Element:
-    parser: Any = ElementTree.XMLPullParser(("start", "end"))
-    start = depth = 0
-    while start <= len(content):
+    builder = ElementTree.TreeBuilder()
+    document = builder.start("document", {})  # through which the tree shows while it grows
+    parser, start = ElementTree.XMLParser(target=builder), 0
+    while start < len(content):
         end = 2 * start + CHUNK_BYTES  # growing, as the parser reads an unfinished value again with each chunk
         parser.feed(content[start:end])
-        if end > len(content):
-            parser.close()
-        for event, element in parser.read_events():
-            if event == "end":
-                depth -= 1
-                if not (tag := element.tag).islower() or "}" in tag:
-                    element.tag = tag.rpartition("}")[2].lower()
-            elif (depth := depth + 1) > MAX_DEPTH:
+        start, newest, depth = end, document, 0
+        while len(newest):
+            if (depth := depth + 1) > MAX_DEPTH:
                 raise ValueError(TOO_DEEP)
-        start = end
-    return cast(ElementTree.Element, element)  # the last to end
+            newest = newest[-1]
+    parser.close()
+    level = list(document)
+    for _ in range(MAX_DEPTH):
+        below: list[ElementTree.Element] = []
+        for element in level:
+            if not (tag := element.tag).islower() or "}" in tag:
+                element.tag = tag.rpartition("}")[2].lower()
+            if len(element):
+                below += element[:]
+        if not (level := below):
+            return document[0]
+    raise ValueError(TOO_DEEP)
 
 
 def read_yaml(path: Path) -> object:
