@@ -46,7 +46,8 @@ def test_a_stored_file_gives_its_recorded_answers(name, tmp_path):
     path = unpacked(FOLDER / name, tmp_path)
     backends = ["onnxruntime", "openvino"] if path.suffix == ".onnx" else [None]
     if path.suffix == ".onnx" and RECORDED[name]["spec"].get("precision") == "int8-tensorrt" and not cpu_has_vnni():
-        backends.remove("openvino")  # which would saturate, and is refused
+        with pytest.raises(ModelError, match="would saturate"):
+            answers(path, backends.pop())
     for backend in backends:
         assert_holds(answers(path, backend), RECORDED[name])
     shutil.rmtree(tmp_path)  # VGG takes 100 MB

@@ -90,10 +90,9 @@ def survey_for_evaluation(data: StrPath, images: StrPath | None, model: ModelSpe
     survey.problems += unify_spelling([training, records])
     refusal, split = _check(survey, name, records, index), survey.splits[name]
     new = unseen(model, split) if model and name == train_name and not refusal else split
-    present = {name_key(label) for sample in new for label in sample.classes}
     if refusal:
         survey.refusals.append(f"{_described(data, name)} {refusal}")
-    elif model and len(new) < len(split) and present.intersection(map(name_key, model.labels)):
+    elif model and len(new) < len(split) and _shares_a_class(model, new):
         message = "%s has %s: using the %d of its %d photos that the model has no record of training on."
         log.warning(message, data, _lack(name), len(new), len(split))
         split = new
@@ -103,6 +102,11 @@ def survey_for_evaluation(data: StrPath, images: StrPath | None, model: ModelSpe
         log.warning("%s has %s: using all %d photos, any that were trained on too.", data, _lack(name), len(split))
     survey.dataset = Dataset([], split)
     return survey
+
+
+def _shares_a_class(model: ModelSpec, split: Split) -> bool:
+    known = set(map(name_key, model.labels))
+    return any(name_key(label) in known for sample in split for label in sample.classes)
 
 
 def _open(data: StrPath, images: StrPath | None) -> tuple[Source, Readers, Survey]:
